@@ -1,0 +1,1 @@
+"""The DICOM node: network, spool, jobs, RTSTRUCT and the `dicomnode` command."""

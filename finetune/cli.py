@@ -1,0 +1,69 @@
+"""The `dicomnode-finetune` command. PyTorch loads only once a command runs."""
+
+import importlib.util
+import re
+from pathlib import Path
+from statistics import fmean
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from dicomnode import console
+from inference.device import Device
+
+app = console.new_app("Train models for dicomnode.")
+
+Cases = Annotated[
+    list[Path],
+    Argument(exists=True, file_okay=False, help="Folders with cases in or below them."),
+]
+
+
+@app.callback()
+def _need_torch() -> None:
+    if importlib.util.find_spec("torch") is None:
+        raise typer.BadParameter("PyTorch is not installed. Install the 'finetune' extra.")
+
+
+@app.command()
+def train(
+    data: Cases,
+    output: Annotated[Path, Option(help="The model folder to write.")],
+    minutes: Annotated[float, Option(min=0.01, help="Training time, resumed runs included.")] = 60,
+    validation: Annotated[
+        list[Path] | None, Option(exists=True, help="Other patients' cases, to score the model on.")
+    ] = None,
+    name: Annotated[str | None, Option(help="Default: the output folder's name.")] = None,
+    description: Annotated[str, Option(help="What the cases are, for the manifest.")] = "",
+    spacing_mm: Annotated[float | None, Option(min=1.5, max=6, help="The voxel size.")] = None,
+    device: Device = Device.AUTO,
+    seed: Annotated[int, Option(min=0)] = 0,
+) -> None:
+    """Train a model on contoured cases. Repeat the command to resume."""
+    from rich.progress import Progress
+
+    from finetune import training
+    from finetune.progress import Display
+
+    request = training.Request(
+        data=data,
+        validation=validation or [],
+        output=output,
+        name=re.sub(r"[^\w .+-]", "_", name or output.resolve().name).lstrip(" .+-")[:64] or "model",
+        description=description or ", ".join(path.resolve().name for path in data),
+        minutes=minutes,
+        spacing_mm=spacing_mm,
+        device=device,
+        seed=seed,
+    )
+    with Progress() as bars:
+        manifest = training.train(request, Display(bars))
+    typer.echo(f"Wrote model {manifest.name} ({manifest.digest}) to {output}")
+    if manifest.scores and (dice := manifest.scores.dice):
+        for organ, value in {**dice, "Mean Dice": fmean(dice.values())}.items():
+            typer.echo(f"{organ:24}{value:.3f}")
+
+
+def main() -> None:
+    console.run(app)

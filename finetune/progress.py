@@ -1,0 +1,34 @@
+"""Progress as bars on a terminal, and as a line now and then in a log file."""
+
+from collections.abc import Callable, Collection, Iterable
+from typing import TypeVar
+
+import rich.progress
+
+from finetune.loop import Progress
+
+Item = TypeVar("Item")
+_LINES_PER_STAGE = 20
+
+
+class Display:
+    def __init__(self, bars: rich.progress.Progress) -> None:
+        self._bars = bars
+
+    def track(self, items: Collection[Item], description: str) -> Iterable[Item]:
+        return self._bars.track(items, len(items), description=description)
+
+    def stage(self, name: str, budget_s: float) -> Callable[[Progress], None]:
+        task = self._bars.add_task(name, total=budget_s)
+        lines = -1
+
+        def report(now: Progress) -> None:
+            nonlocal lines
+            text = f"{name}: step {now.step}, loss {now.loss:.3f}"
+            self._bars.update(task, completed=now.elapsed_s, description=text)
+            due = int(now.elapsed_s / budget_s * _LINES_PER_STAGE)
+            if due > lines and not self._bars.console.is_terminal:
+                self._bars.console.print(f"{text}, {now.elapsed_s:.0f} of {budget_s:.0f} s")
+            lines = due
+
+        return report

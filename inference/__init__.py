@@ -1,0 +1,1 @@
+"""Volume in, masks out. Knows nothing of DICOM, the database or PyTorch."""
