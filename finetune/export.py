@@ -10,6 +10,7 @@ import onnx
 import onnxruntime
 import torch
 from onnx import numpy_helper
+from onnxscript.optimizer import remove_unused_nodes
 
 from finetune.network import UNet
 from inference.manifest import Manifest, Stage, read_graph
@@ -33,6 +34,13 @@ def export(network: UNet, window_zyx: tuple[int, int, int], path: Path) -> str:
         )
     if program is None:
         raise RuntimeError("PyTorch returned no ONNX program.")
+    # The exporter invents a zero bias for a convolution without one, in a shape that cannot run.
+    for node in program.model.graph:
+        if node.op_type in ("Conv", "ConvTranspose") and any(
+            value and not value.is_initializer() for value in node.inputs[2:]
+        ):
+            node.resize_inputs(2)
+    remove_unused_nodes(program.model)
     model = program.model_proto
     # The exporter's notes hold the source paths of the machine that trained.
     onnx.helper.set_model_props(model, {})
