@@ -1,0 +1,47 @@
+"""The DICOM series in and below a folder, whatever the files are called."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from dicomnode.dicom.header import Header, read_header
+from dicomnode.dicom.suitability import CT_CLASSES
+
+# Without a preamble, a file opens with group 2 or 8, in either byte order.
+_OPENINGS = (b"\x02\x00", b"\x08\x00", b"\x00\x08")
+
+
+def read_series(root: Path) -> list[list[Header]]:
+    """The headers of each series: images, structure sets and plans alike."""
+    headers = [read_header(path) for path in files_below(root) if is_dicom(path)]
+    series = defaultdict(list)
+    for header in headers:
+        if header.series_uid:
+            series[header.series_uid].append(header)
+    # A slice too damaged to name its series may belong to any that shares its folder.
+    for orphan in headers:
+        if not orphan.series_uid and orphan.sop_class_uid in ("", *CT_CLASSES):
+            near = [own for own in series.values() if own[0].path.parent == orphan.path.parent]
+            for own in near or [series[str(orphan.path.parent)]]:
+                own.append(orphan)
+    return list(series.values())
+
+
+def files_below(root: Path) -> Iterator[Path]:
+    """Links are followed, each folder once. Hidden files, such as macOS's `._*`, are left out."""
+    seen = set()
+    for folder, folders, names in os.walk(root, followlinks=True):
+        seen.add(Path(folder).resolve())
+        folders[:] = sorted(
+            name for name in folders if name[0] != "." and Path(folder, name).resolve() not in seen
+        )
+        yield from (Path(folder, name) for name in sorted(names) if name[0] != ".")
+
+
+def is_dicom(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(132)
+    return start[128:] == b"DICM" or start.startswith(_OPENINGS)

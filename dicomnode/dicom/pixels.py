@@ -1,0 +1,66 @@
+"""From a stack's files to Hounsfield units."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+from pydicom import Dataset
+from pydicom.pixels import iter_pixels
+
+from dicomnode.dicom.files import damage_refused, read_dataset
+from dicomnode.dicom.header import Frame, Header
+from dicomnode.dicom.stack import Stack, conflict_at
+from inference.geometry import Array, Volume
+from inference.refusal import Refusal
+
+LOWEST_HU = -1024
+
+
+def read_volume(stack: Stack) -> Volume:
+    """Repeats of a slice must be equal. A damaged copy does no harm beside a sound one."""
+    places: dict[Header, dict[Frame, int]] = defaultdict(dict)
+    for z, copies in enumerate(stack.copies):
+        for header, frame in copies:
+            places[header][frame] = z
+    hu = np.empty(stack.geometry.shape_zyx, np.int16)
+    filled: set[int] = set()
+    damage: dict[int, Refusal] = {}
+    for header, own in places.items():
+        conflicts = []
+        try:
+            for frame, plane in _planes(header):
+                if own[frame] in filled and not np.array_equal(hu[own[frame]], plane):
+                    conflicts.append(frame)
+                hu[own[frame]] = plane
+                filled.add(own[frame])
+        except Refusal as refusal:
+            damage |= dict.fromkeys(own.values(), refusal)
+        if conflicts:
+            raise conflict_at(conflicts[0])
+    if lost := damage.keys() - filled:
+        raise damage[min(lost)]
+    return Volume(hu, stack.geometry)
+
+
+def _planes(header: Header) -> Iterator[tuple[Frame, Array]]:
+    with damage_refused(header.path):
+        dataset = read_dataset(header.path, pixels=True)
+        planes = iter_pixels(dataset, indices=[frame.index for frame in header.frames])
+        for frame, stored in zip(header.frames, planes, strict=True):
+            if stored.shape != (frame.rows, frame.columns):
+                raise ValueError("the pixels are not one grey value each")
+            yield frame, _to_hu(stored, frame, dataset)
+
+
+def _to_hu(stored: Array, frame: Frame, dataset: Dataset) -> Array:
+    hu = stored.astype(np.float32)
+    hu *= frame.slope
+    hu += frame.intercept_hu
+    # A padding value of 0 is air already, or else water that was wrongly declared padding.
+    if padding := dataset.get("PixelPaddingValue"):
+        limits = np.array([padding, dataset.get("PixelPaddingRangeLimit") or padding])
+        # Writers mix up US and SS here, so read the bits as the pixels' own are read.
+        low, high = np.sort(limits.astype(stored.dtype))
+        if high * frame.slope + frame.intercept_hu > LOWEST_HU:
+            hu[(stored >= low) & (stored <= high)] = LOWEST_HU
+    return np.rint(hu.clip(LOWEST_HU, np.iinfo(np.int16).max, out=hu), out=hu)

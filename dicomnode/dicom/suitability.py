@@ -1,0 +1,77 @@
+"""What the tags say against contouring an image."""
+
+import re
+
+from pydicom import Dataset, uid
+
+from dicomnode.dicom.files import text
+from inference.refusal import Code, Refusal
+
+CT_CLASSES = (
+    uid.CTImageStorage,
+    uid.EnhancedCTImageStorage,
+    uid.LegacyConvertedEnhancedCTImageStorage,
+)
+LOSSLESS_SYNTAXES = (
+    uid.ExplicitVRLittleEndian,
+    uid.ImplicitVRLittleEndian,
+    uid.ExplicitVRBigEndian,
+    uid.DeflatedExplicitVRLittleEndian,
+    uid.RLELossless,
+    uid.JPEGLossless,
+    uid.JPEGLosslessSV1,
+    uid.JPEGLSLossless,
+    uid.JPEG2000Lossless,
+    uid.HTJ2KLossless,
+    uid.HTJ2KLosslessRPCL,
+)
+# These may hold lossless data too, and keep the bit depth when they do not.
+READABLE_SYNTAXES = (*LOSSLESS_SYNTAXES, uid.JPEGLSNearLossless, uid.JPEG2000, uid.HTJ2K)
+
+_CONE_BEAM = r"cbct|cone.?beam"
+_LOOK_ALIKES = (
+    ("a cone-beam CT", "ImageType", _CONE_BEAM),
+    ("a cone-beam CT", "SeriesDescription", _CONE_BEAM),
+    (
+        "a cone-beam CT",
+        "ManufacturerModelName",
+        rf"{_CONE_BEAM}|on.?board imager|patient verification|\b(xvi|obi|pva)\b",
+    ),
+    ("a megavoltage CT", "ImageType", r"mvct"),
+    ("a megavoltage CT", "SeriesDescription", r"mvct|ctrue"),
+    ("a megavoltage CT", "KVP", r"^\d{4,5}(\.|$)"),
+    ("a reformat", "ImageType", r"reformat|\b(mpr|mip|minip|vrt)\b"),
+    (
+        "a dual-energy map",
+        "ImageType",
+        r"\bmat_|material|eff_atomic_num|electron_density|iodine|\b(vnc|zeff|gsi md)\b",
+    ),
+    ("a dual-energy map", "RescaleType", r"^(z_eff|edw?|mgml|pct|hu_mod)$|mg/|ug/"),
+)
+
+
+def check_kind(dataset: Dataset, sop_class: uid.UID) -> None:
+    """Refuse what is no CT slice at all."""
+    modality = text(dataset, "Modality").upper()
+    if sop_class not in CT_CLASSES or modality not in ("CT", ""):
+        kind = modality if sop_class in CT_CLASSES else sop_class.name.removesuffix(" Storage")
+        raise Refusal(Code.NOT_CT, f"This is {kind}, not a CT. Only a planning CT is contoured.")
+    if re.search("localizer|scout|topogram", text(dataset, "ImageType"), re.IGNORECASE):
+        raise Refusal(Code.LOCALIZER, "This is a localizer. Send the axial CT series.")
+
+
+def check_encoding(syntax: uid.UID) -> None:
+    if syntax not in READABLE_SYNTAXES:
+        raise Refusal(
+            Code.UNSUPPORTED_ENCODING,
+            f"The images are encoded as {syntax.name}, which may change Hounsfield units. "
+            "Send them uncompressed or with lossless compression.",
+        )
+
+
+def look_alike(dataset: Dataset) -> str:
+    """What a CT slice is, and which tag shows it, if it is not from a planning CT."""
+    for kind, keyword, pattern in _LOOK_ALIKES:
+        if re.search(pattern, text(dataset, keyword), re.IGNORECASE):
+            return f"{kind} (see its {keyword})"
+    return ""

@@ -1,0 +1,1 @@
+"""RT Structure Sets: masks to contours to bytes, and back."""

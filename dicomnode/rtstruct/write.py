@@ -1,0 +1,162 @@
+"""Writing an RT Structure Set (PS3.3 A.19) that every planning system imports."""
+
+import io
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from importlib.metadata import version
+from typing import Any
+
+from pydicom import Dataset, FileMetaDataset, uid
+from pydicom.charset import default_encoding
+from pydicom.dataelem import RawDataElement
+from pydicom.tag import Tag
+
+from dicomnode.dicom.files import read_dataset
+from dicomnode.dicom.stack import Stack
+from dicomnode.rtstruct import encode
+from dicomnode.rtstruct.style import RoiStyle, fma_id, usual_colour
+from dicomnode.rtstruct.trace import Contour
+from inference.findings import Finding
+
+_DETACHED_STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"
+# Type 2: written empty where the CT lacks them.
+_COPIED_OR_EMPTY = (
+    *("PatientName", "PatientID", "PatientBirthDate", "PatientSex"),
+    *("StudyInstanceUID", "StudyDate", "StudyTime", "StudyID"),
+    *("ReferringPhysicianName", "AccessionNumber"),
+    *("FrameOfReferenceUID", "PositionReferenceIndicator"),
+)
+_COPIED = ("SpecificCharacterSet", "IssuerOfPatientID", "StudyDescription")
+
+
+@dataclass(frozen=True, eq=False)
+class Drawing:
+    """Contours by organ, what a reviewer must know of them, and the model that drew them."""
+
+    contours: Mapping[str, Sequence[Contour]]
+    findings: Sequence[Finding]
+    model: str
+
+
+def write_structure_set(
+    stack: Stack, drawing: Drawing, label: str, styles: Mapping[str, RoiStyle]
+) -> tuple[str, bytes]:
+    """A new SOP Instance UID, and the file."""
+    references = [encode.image_reference(image) for image in stack.images]
+    notes = [*(doubt.reason.split(". ")[0] for doubt in stack.doubts), *map(str, drawing.findings)]
+    summary = ". ".join(["Automatic contours: review before use", *notes, f"Model {drawing.model}"])
+    now = datetime.now()
+    day, time = f"{now:%Y%m%d}", f"{now:%H%M%S}"
+    dataset = _item(
+        SOPClassUID=uid.RTStructureSetStorage,
+        SOPInstanceUID=uid.generate_uid(None),
+        InstanceCreationDate=day,
+        InstanceCreationTime=time,
+        Modality="RTSTRUCT",
+        SeriesInstanceUID=uid.generate_uid(None),
+        SeriesNumber=900,
+        SeriesDescription=f"dicomnode {label}",
+        OperatorsName="",
+        Manufacturer="dicomnode",
+        ManufacturerModelName="dicomnode",
+        SoftwareVersions=version("dicomnode"),
+        InstanceNumber=1,
+        StructureSetLabel=label,
+        StructureSetName=label,
+        StructureSetDescription=_ascii(summary, 1024),
+        StructureSetDate=day,
+        StructureSetTime=time,
+        ReferencedFrameOfReferenceSequence=[_reference_chain(stack, references)],
+        StructureSetROISequence=[],
+        ROIContourSequence=[],
+        RTROIObservationsSequence=[],
+        ApprovalStatus="UNAPPROVED",
+    )
+    _copy_identity(read_dataset(stack.header.path), dataset)
+    for number, organ in enumerate(drawing.contours, 1):
+        style = styles.get(organ, RoiStyle())
+        dataset.StructureSetROISequence.append(_roi(number, organ, style, stack, drawing))
+        contours = [encode.contour_item(contour, references) for contour in drawing.contours[organ]]
+        dataset.ROIContourSequence.append(
+            _item(
+                encode.sequence("ContourSequence", contours),
+                ROIDisplayColor=list(style.colour or usual_colour(organ)),
+                ReferencedROINumber=number,
+            )
+        )
+        dataset.RTROIObservationsSequence.append(_observation(number, organ, style))
+    dataset.file_meta = FileMetaDataset()
+    dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
+    file = io.BytesIO()
+    dataset.save_as(file, enforce_file_format=True)
+    return dataset.SOPInstanceUID, file.getvalue()
+
+
+def _copy_identity(ct: Dataset, dataset: Dataset) -> None:
+    """Byte for byte: decoding would mangle a name that is not in its declared character set."""
+    for keyword in (*_COPIED, *_COPIED_OR_EMPTY):
+        element = ct.get_item(keyword)
+        if isinstance(element, RawDataElement):
+            dataset[keyword] = element._replace(is_implicit_VR=True, is_little_endian=True)
+        elif element is not None:
+            dataset[keyword] = element
+        elif keyword in _COPIED_OR_EMPTY:
+            setattr(dataset, keyword, "")
+    dataset.set_original_encoding(True, True, dataset._character_set)
+
+
+def _reference_chain(stack: Stack, references: Sequence[bytes]) -> Dataset:
+    header = stack.header
+    images = encode.sequence("ContourImageSequence", references)
+    study = _item(
+        ReferencedSOPClassUID=_DETACHED_STUDY_CLASS,
+        ReferencedSOPInstanceUID=header.study_uid,
+        RTReferencedSeriesSequence=[_item(images, SeriesInstanceUID=header.series_uid)],
+    )
+    return _item(
+        FrameOfReferenceUID=header.frame_of_reference_uid, RTReferencedStudySequence=[study]
+    )
+
+
+def _roi(number: int, organ: str, style: RoiStyle, stack: Stack, drawing: Drawing) -> Dataset:
+    roi = _item(
+        ROINumber=number,
+        ReferencedFrameOfReferenceUID=stack.header.frame_of_reference_uid,
+        ROIName=style.name or _ascii(organ, 64),
+        ROIGenerationAlgorithm="AUTOMATIC",
+        ROIGenerationDescription=_ascii(drawing.model[-64:], 64),
+    )
+    if problems := [finding.problem for finding in drawing.findings if finding.organ == organ]:
+        roi.ROIDescription = "; ".join(problems)
+    return roi
+
+
+def _observation(number: int, organ: str, style: RoiStyle) -> Dataset:
+    observation = _item(
+        ObservationNumber=number,
+        ReferencedROINumber=number,
+        RTROIInterpretedType=style.type,
+        ROIInterpreter="",
+    )
+    if code := fma_id(organ):
+        observation.RTROIIdentificationCodeSequence = [
+            _item(CodeValue=str(code), CodingSchemeDesignator="FMA", CodeMeaning=organ)
+        ]
+    return observation
+
+
+def _item(*encoded: RawDataElement, **values: Any) -> Dataset:
+    item = Dataset()
+    item.update(values)
+    item.update({Tag(element.tag): element for element in encoded})
+    # pydicom writes encoded elements as they are only if it believes that it read them so.
+    item.set_original_encoding(True, True, default_encoding)
+    return item
+
+
+def _ascii(text: str, length: int) -> str:
+    """The character set is the CT's, and ASCII is all that they have in common."""
+    plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
+    return plain[:length]
