@@ -17,6 +17,7 @@ from inference.resample import AIR_HU, resample
 from inference.runtime import Network, open_network
 from inference.windows import predict
 
+LOCATOR_TRIM_SHARE = 0.15
 CROP_MARGIN_MM = 15.0
 CROP_GROWTH_MM = 60.0
 # A piece this small beside the organ's largest is noise. A resected mandible has two large ones.
@@ -58,7 +59,9 @@ class Engine:
             masks.pop(finding.organ, None)
         bounded = {name: mask for name, mask in masks.items() if name not in OPEN_ENDED}
         findings += [
-            Finding(name, Problem.CUT_OFF) for name, mask in bounded.items() if mask.faces_reached.any()
+            Finding(name, Problem.CUT_OFF)
+            for name, mask in bounded.items()
+            if mask.faces_reached.any()
         ]
         if outline := body.outline(volume, patient, coarse.geometry):
             masks.setdefault(BODY, outline)
@@ -68,12 +71,18 @@ class Engine:
         """The bounds of the organs, in patient millimetres."""
         stage = self.manifest.locator
         bounds_mm = grown(coarse.geometry.bounds_mm(bounding_box(patient)), stage.spacing_mm)
+        # A body slightly larger than the window would cost eight windows, for skin alone.
+        excess_mm = np.ptp(bounds_mm, axis=0) - _window_mm(stage)
+        slight = (excess_mm > 0) & (excess_mm < LOCATOR_TRIM_SHARE * _window_mm(stage))
+        bounds_mm = grown(bounds_mm, -excess_mm * slight / 2)
         # The coarse volume is blurred already.
         view = _upright(coarse, bounds_mm, stage.spacing_mm, 0.0)
         found = self._organs(self._locator, stage, view, coarse.geometry)
         seen = _sightings(found, view.geometry)
         wrong = {f.organ for f in anatomy.check_places(seen, self.manifest.organs)}
-        corners = [view.geometry.bounds_mm(found[name].box) for name in found.keys() - wrong or found]
+        corners = [
+            view.geometry.bounds_mm(found[name].box) for name in found.keys() - wrong or found
+        ]
         return np.stack([np.min(corners, (0, 1)), np.max(corners, (0, 1))])
 
     def _segment_around(self, volume: Volume, organs_mm: Array) -> tuple[Geometry, dict[str, Mask]]:
@@ -83,8 +92,8 @@ class Engine:
         blur_mm = np.maximum(self.manifest.training.resolution_mm, stage.spacing_mm)
         bounds_mm = grown(organs_mm, CROP_MARGIN_MM).clip(*scan_mm)
         # What is left of the window costs nothing, so fill it with the scan.
-        window_mm = (np.array(stage.window_zyx[::-1]) - 1) * stage.spacing_mm
-        bounds_mm = grown(bounds_mm, np.maximum(window_mm - np.ptp(bounds_mm, axis=0), 0) / 2)
+        spare_mm = np.maximum(_window_mm(stage) - np.ptp(bounds_mm, axis=0), 0)
+        bounds_mm = grown(bounds_mm, spare_mm / 2)
         while True:
             view = _upright(volume, bounds_mm, stage.spacing_mm, blur_mm)
             found = self._organs(self._segmenter, stage, view, volume.geometry)
@@ -110,6 +119,10 @@ class Engine:
                 if mask := Mask.of(probability, nested(box, scanned)):
                     masks[name] = mask
         return masks
+
+
+def _window_mm(stage: Stage) -> Array:
+    return (np.array(stage.window_zyx[::-1]) - 1) * stage.spacing_mm
 
 
 def _upright(volume: Volume, bounds_mm: Array, spacing_mm: float, blur_mm: Array | float) -> Volume:

@@ -20,6 +20,7 @@ class Code(StrEnum):
     NOT_PLANNING_CT = "not-planning-ct"
     TOO_FEW_SLICES = "too-few-slices"
     TOO_LARGE = "too-large"
+    UNDELIVERED = "undelivered"
     UNSUPPORTED_ENCODING = "unsupported-encoding"
     WORKER_FAILED = "worker-failed"
 
