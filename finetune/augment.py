@@ -7,9 +7,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from inference.geometry import Array
+from inference.manifest import Shape
 from inference.resample import AIR_HU
-
-Shape = tuple[int, int, int]
 
 
 def random_pose(rng: np.random.Generator) -> Array:

@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 from dicomnode import console
+from finetune.recipes import Recipe
 from inference.device import Device
 
 app = console.new_app("Train models for dicomnode.")
@@ -36,7 +37,24 @@ def train(
     ] = None,
     name: Annotated[str | None, Option(help="Default: the output folder's name.")] = None,
     description: Annotated[str, Option(help="What the cases are, for the manifest.")] = "",
-    spacing_mm: Annotated[float | None, Option(min=1.5, max=6, help="The voxel size.")] = None,
+    recipe: Annotated[Recipe | None, Option(help="Default: `default`.")] = None,
+    parent: Annotated[
+        Path | None, Option("--from", exists=True, help="A model to go on from.")
+    ] = None,
+    spacing_mm: Annotated[float | None, Option(min=1, max=6, help="The voxel size.")] = None,
+    width: Annotated[
+        int | None, Option(min=2, max=128, help="First-level features, or DenseNet's growth rate.")
+    ] = None,
+    learning_rate: Annotated[float | None, Option(min=1e-6, max=0.1)] = None,
+    ensemble: Annotated[bool, Option("--ensemble", help="Five folds, for pseudo-label.")] = False,
+    steps: Annotated[
+        int | None, Option(min=1, help="Stop by this count instead of by the clock.")
+    ] = None,
+    max_cases: Annotated[int | None, Option(min=1, help="Train on only so many cases.")] = None,
+    pseudo_contours: Annotated[
+        Path | None, Option(file_okay=False, help="Write pseudo-contours here, for review.")
+    ] = None,
+    missing_is_background: Annotated[bool, Option("--missing-is-background", hidden=True)] = False,
     device: Device = Device.AUTO,
     seed: Annotated[int, Option(min=0)] = 0,
 ) -> None:
@@ -44,16 +62,24 @@ def train(
     from rich.progress import Progress
 
     from finetune import training
+    from finetune.plan import Overrides
     from finetune.progress import Display
 
     request = training.Request(
         data=data,
         validation=validation or [],
         output=output,
-        name=re.sub(r"[^\w .+-]", "_", name or output.resolve().name).lstrip(" .+-")[:64] or "model",
+        name=re.sub(r"[^\w .+-]", "_", name or output.resolve().name).lstrip(" .+-")[:64]
+        or "model",
         description=description or ", ".join(path.resolve().name for path in data),
         minutes=minutes,
-        spacing_mm=spacing_mm,
+        steps=steps,
+        recipe=recipe,
+        overrides=Overrides(spacing_mm, width, learning_rate, ensemble),
+        parent=parent,
+        max_cases=max_cases,
+        pseudo_contours=pseudo_contours,
+        missing_is_background=missing_is_background,
         device=device,
         seed=seed,
     )

@@ -1,6 +1,5 @@
 """Between PyTorch and a model folder. The ONNX graph is the only copy of the weights."""
 
-import hashlib
 import logging
 import warnings
 from pathlib import Path
@@ -11,13 +10,14 @@ import onnxruntime
 import torch
 from onnx import numpy_helper
 from onnxscript.optimizer import remove_unused_nodes
+from torch import nn
 
-from finetune.network import UNet
-from inference.manifest import Manifest, Stage, read_graph
+from finetune.networks import build
+from inference.manifest import Design, Graph, Stage, read_graph, write_graph
 
 
-def export(network: UNet, window_zyx: tuple[int, int, int], path: Path) -> str:
-    """Write the graph for one fixed window, check it against PyTorch, and return its hash."""
+def export(network: nn.Module, window_zyx: tuple[int, ...], path: Path) -> Graph:
+    """Write the graph for one fixed window, and check it against PyTorch."""
     network.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
     hu = torch.randn(1, 1, *window_zyx, generator=torch.Generator().manual_seed(0)) * 300
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
@@ -51,15 +51,31 @@ def export(network: UNet, window_zyx: tuple[int, int, int], path: Path) -> str:
         expected = network(hu).numpy()
     session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
     np.testing.assert_allclose(session.run(None, {"hu": hu.numpy()})[0], expected, 1e-2, 1e-2)
-    path.write_bytes(graph)
-    return hashlib.sha256(graph).hexdigest()
+    return write_graph(path, graph)
 
 
-def load_network(folder: Path, manifest: Manifest, stage: Stage) -> UNet:
-    """The network of a model folder, ready to train on."""
-    stored = onnx.load_from_string(read_graph(folder, stage)).graph.initializer
-    weights = {t.name: torch.from_numpy(numpy_helper.to_array(t).copy()) for t in stored}
-    network = UNet(stage.widths, len(manifest.organs))
-    names = [name for name in network.state_dict() if not name.endswith("num_batches_tracked")]
-    network.load_state_dict({name: weights[name] for name in names})
+def load_network(
+    folder: Path, stage: Stage, design: Design | None = None, fold: int = 0
+) -> nn.Module:
+    """A network of a model folder, ready to train on.
+
+    `design` may differ from the stage's in its channels; new ones start untrained.
+    """
+    design = design or stage.design
+    graph = read_graph(folder, stage.graphs[fold % len(stage.graphs)])
+    stored = {tensor.name: tensor for tensor in onnx.load_from_string(graph).graph.initializer}
+    network = build(design)
+    old, new = stage.design.channels, design.channels
+    # The graph has one name for a tensor that has several, and lacks those that only train.
+    for name, tensor in network.state_dict().items():
+        if name not in stored:
+            continue
+        values = torch.from_numpy(numpy_helper.to_array(stored[name]).copy())
+        if name.startswith("head.") or ".seg_layers." in name:
+            background = len(values) - len(old)
+            tensor[:background] = values[:background]
+            for channel in set(old) & set(new):
+                tensor[background + new.index(channel)] = values[background + old.index(channel)]
+        else:
+            tensor.copy_(values)
     return network

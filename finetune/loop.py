@@ -11,26 +11,12 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
-from finetune.augment import Shape
-from finetune.loss import partial_label_loss
+from finetune.loss import over_levels
 from finetune.optimiser import Optimiser
 from finetune.patches import PatchSampler
+from finetune.plan import Phase, StagePlan
 
 CHECKPOINT_EVERY_S = 60.0
-
-
-@dataclass(frozen=True)
-class Phase:
-    """Training up to the share `until` of the budget.
-
-    A last phase on large patches with `fixed_norm` makes training see what serving sees: little
-    padding, and batch norm that no longer depends on the batch.
-    """
-
-    until: float
-    patch_zyx: Shape
-    batch: int
-    fixed_norm: bool = False
 
 
 @dataclass(frozen=True)
@@ -38,6 +24,20 @@ class Progress:
     step: int
     elapsed_s: float
     loss: float
+
+
+@dataclass(frozen=True)
+class Budget:
+    """With `steps`, those count and the clock does not, so that a run can be repeated."""
+
+    seconds: float
+    steps: float | None = None
+
+    def share(self, share: float) -> "Budget":
+        return Budget(self.seconds * share, self.steps and self.steps * share)
+
+    def spent(self, now: Progress) -> float:
+        return now.step / self.steps if self.steps else now.elapsed_s / self.seconds
 
 
 class _Batches(IterableDataset[list[Tensor]]):
@@ -57,44 +57,46 @@ class _Batches(IterableDataset[list[Tensor]]):
 def fit(
     network: nn.Module,
     sampler: PatchSampler,
-    phases: tuple[Phase, ...],
+    plan: StagePlan,
     *,
-    budget_s: float,
-    rate: float,
+    budget: Budget,
     seed: int,
     device: torch.device,
     checkpoint: Path,
     report: Callable[[Progress], None],
 ) -> Progress:
-    """Train until `budget_s` is spent, counting the time that `checkpoint` already holds."""
+    """Train until `budget` is spent, counting what `checkpoint` already holds."""
     network.to(device, memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
-    optimiser = Optimiser(network, rate)
+    optimiser = Optimiser(network, plan.method, plan.rate)
     now = _restore(checkpoint, network, optimiser)
     report(now)
-    started, saved_s = time.monotonic() - now.elapsed_s, now.elapsed_s
+    started, saved = time.monotonic() - now.elapsed_s, now
     # A GPU outruns one core's augmentation; on the CPU, workers would only take its cores.
     workers = torch.get_num_threads() - 1 if device.type == "cuda" else 0
-    for phase in phases:
+    for phase in plan.phases:
         network.train()
         for module in network.modules():
             if phase.fixed_norm and isinstance(module, nn.BatchNorm3d):
                 module.eval()
         batches = _Batches(sampler, phase, seed, now.step)
         for batch in DataLoader(batches, batch_size=None, num_workers=workers):
-            if now.elapsed_s >= phase.until * budget_s:
+            if budget.spent(now) >= phase.until:
                 break
             hu, target, known = (part.to(device) for part in batch)
             with torch.autocast(device.type, torch.bfloat16, enabled=_has_bfloat16(device)):
-                logits = network(hu)
-            logits = logits.to(torch.float32, memory_format=torch.contiguous_format)
-            loss = partial_label_loss(logits, target, known)
+                outputs = network(hu)
+            levels = [
+                logits.to(torch.float32, memory_format=torch.contiguous_format)
+                for logits in (outputs if isinstance(outputs, list) else [outputs])
+            ]
+            loss = over_levels(plan.loss, levels, target, known)
             loss.backward()
-            optimiser.step(min((now.step + 1) / 50, 1, (1 - now.elapsed_s / budget_s) / 0.8))
+            optimiser.step(min((now.step + 1) / 50, 1, (1 - budget.spent(now)) / 0.8))
             mean_loss = now.loss + (loss.item() - now.loss) / min(now.step + 1, 100)
             now = Progress(now.step + 1, time.monotonic() - started, mean_loss)
-            if now.elapsed_s - saved_s > min(CHECKPOINT_EVERY_S, budget_s / 10):
-                _save(checkpoint, network, optimiser, now)
-                saved_s = now.elapsed_s
+            overdue = now.elapsed_s - saved.elapsed_s > CHECKPOINT_EVERY_S
+            if overdue or budget.spent(now) - budget.spent(saved) > 0.1:
+                _save(checkpoint, network, optimiser, saved := now)
             report(now)
     _save(checkpoint, network, optimiser, now)
     return now

@@ -9,14 +9,18 @@ from torch import Tensor
 from torch.nn import functional
 
 from finetune import augment
-from finetune.augment import Shape
-from finetune.cohort import Case, usual_lengths_mm
-from inference.geometry import Array, box_between
+from finetune.cohort import Case, Label, Scan, usual_lengths_mm
+from finetune.plan import Framing, StagePlan
+from inference import body
+from inference.geometry import Array, box_between, grown
+from inference.manifest import Shape
 from inference.mask import bounding_box
 from inference.organs import mirror_order
 from inference.resample import AIR_HU
 
 _ANYWHERE_SHARE = 0.12
+_OFF_CENTRE_MM = 4.0
+_LANDMARK_RADIUS_VOXELS = 1.4
 
 
 class Patch(NamedTuple):
@@ -28,36 +32,51 @@ class Patch(NamedTuple):
 
 
 class PatchSampler:
-    """Draws each organ equally often, however few cases have it."""
+    """Draws each organ equally often, however few cases have it.
+
+    `missing_is_background` is wrong for clinical archives, and is there to measure by how much.
+    """
 
     def __init__(
-        self, cases: Sequence[Case], organs: list[str], spacing_mm: float, negative_share: float
+        self, cases: Sequence[Case], plan: StagePlan, missing_is_background: bool = False
     ) -> None:
-        self._cases = cases
-        self._organs = organs
-        self._spacing_mm = spacing_mm
-        self._negative_share = negative_share
-        self._having = {name: [case for case in cases if name in case.labels] for name in organs}
+        self._plan = plan
+        self._missing_is_background = missing_is_background
+        self._channels = plan.design.channels
+        self._spacing_mm = np.array(plan.design.spacing_zyx_mm[::-1])
+        names = plan.design.organ_names
+        having = {name: [case for case in cases if name in case.labels] for name in names}
+        self._having = [(name, own) for name, own in having.items() if own]
+        # The locator is served a view of the body's grid.
+        blur_mm = self._spacing_mm
+        if plan.framing is Framing.LANDMARKS:
+            blur_mm = np.full(3, body.SPACING_MM)
+        used = {case for _, own in self._having for case in own}
+        self._scans = {case: case.scan.blurred(blur_mm) for case in used}
         self._lengths_mm = usual_lengths_mm(cases)
-        self._mirror_order = mirror_order(organs)
+        # A merged pair is its own mirror image.
+        self._mirror_order = mirror_order([c[0] if len(c) == 1 else str(c) for c in self._channels])
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> Patch:
-        axes = [(torch.arange(size) - (size - 1) / 2) * self._spacing_mm for size in shape]
+        sizes = zip(shape, self._plan.design.spacing_zyx_mm, strict=True)
+        axes = [(torch.arange(size) - (size - 1) / 2) * mm for size, mm in sizes]
         offsets_mm = torch.stack(torch.meshgrid(axes, indexing="ij")[::-1], -1)
         case, centre_mm = self._choose(rng, np.array(shape[::-1]) * self._spacing_mm)
-        negative = rng.random() < self._negative_share
+        negative = rng.random() < self._plan.negative_share
         pose = augment.wrong_pose(rng) if negative else augment.random_pose(rng)
         points_mm = offsets_mm @ _tensor(pose.T) + _tensor(centre_mm)
-        points_mm += augment.smooth_noise(rng, 3, 5, shape).movedim(0, -1) * rng.uniform(0, 3.5)
-        index = (points_mm - _tensor(case.origin_mm)) / _tensor(case.spacing_mm)
+        # The knots of a small patch lie close together, and must not tear a lens apart.
+        warp_mm = rng.uniform(0, min(3.5, float(offsets_mm[-1, -1, -1].min()) / 15))
+        points_mm += augment.smooth_noise(rng, 3, 5, shape).movedim(0, -1) * warp_mm
 
-        ct = np.load(case.path, mmap_mode="r")
+        ct = np.load(self._scans[case].path, mmap_mode="r")
+        index = _index(self._scans[case], points_mm)
         scanned = ((index > -0.5) & (index < _tensor(ct.shape[::-1]) - 0.5)).all(-1)
         hu = torch.where(scanned, _interpolate(ct, index), AIR_HU)
-        target = torch.zeros(len(self._organs), *shape)
+        target = torch.zeros(len(self._channels), *shape)
         known = torch.full(target.shape, negative)
         if not negative:
-            self._label(case, index, target, known)
+            self._label(case, points_mm, target, known)
         elif rng.random() < 0.4:
             hu = augment.other_body(rng, shape)
         if rng.random() < 0.3:
@@ -69,9 +88,11 @@ class PatchSampler:
         return Patch(hu, target, known)
 
     def _choose(self, rng: np.random.Generator, extent_mm: Array) -> tuple[Case, Array]:
-        name = self._organs[rng.integers(len(self._organs))]
-        case = self._having[name][rng.integers(len(self._having[name]))]
-        low_mm, high_mm = case.bounds_mm
+        name, cases = self._having[rng.integers(len(self._having))]
+        case = cases[rng.integers(len(cases))]
+        if self._plan.framing is Framing.CENTRED:
+            return case, rng.normal(case.labels[name].bounds_mm.mean(0), _OFF_CENTRE_MM)
+        low_mm, high_mm = case.scan.bounds_mm
         if rng.random() < _ANYWHERE_SHARE:
             centre_mm = rng.uniform(low_mm, high_mm)
         else:
@@ -81,28 +102,48 @@ class PatchSampler:
         inset_mm = np.minimum(extent_mm * 0.38, (high_mm - low_mm) / 2)
         return case, np.clip(centre_mm, low_mm + inset_mm, high_mm - inset_mm)
 
-    def _label(self, case: Case, index: Tensor, target: Tensor, known: Tensor) -> None:
-        z_mm = index[..., 2] * case.spacing_mm[2] + case.origin_mm[2]
-        half_mm = case.spacing_mm[2] / 2
-        scanned = (z_mm > case.bounds_mm[0, 2] - half_mm) & (z_mm < case.bounds_mm[1, 2] + half_mm)
+    def _label(self, case: Case, points_mm: Tensor, target: Tensor, known: Tensor) -> None:
+        z_mm = points_mm[..., 2]
+        low_mm, high_mm = grown(case.scan.bounds_mm, case.scan.spacing_mm / 2)[:, 2]
+        scanned = (z_mm > low_mm) & (z_mm < high_mm)
+        index = _index(case.scan, points_mm)
         planes = index.movedim(-1, 0).contiguous().numpy()
-        for channel, name in enumerate(self._organs):
-            if (label := case.labels.get(name)) is None:
-                continue
-            known[channel] = scanned
-            if name in self._lengths_mm:
-                # Between where this contour stops and where most do, the organ goes on undrawn.
-                stop_mm, top_mm = label.bounds_mm[:, 2]
-                known[channel] &= (z_mm >= stop_mm) | (z_mm < top_mm - self._lengths_mm[name])
-            levels = np.load(label.path, mmap_mode="r")
-            near = np.ones(planes.shape[1:], bool)
-            for plane, start, size in zip(planes[::-1], label.offset_zyx, levels.shape, strict=True):
-                near &= (plane > start - 0.5) & (plane < start + size - 0.5)
-            if box := bounding_box(near):
-                share = _interpolate(levels, index[box] - _tensor(label.offset_zyx[::-1])) / 255
-                # Steeper than linear, or the edge of a coarse label would stay blurred.
-                share = ((share - 0.5) * 2.5 + 0.5).clamp(0, 1)
-                target[channel][box] = share * torch.from_numpy(near[box])
+        ball_mm = _LANDMARK_RADIUS_VOXELS * self._spacing_mm.max()
+        for channel, names in enumerate(self._channels):
+            labels = {name: case.labels[name] for name in names if name in case.labels}
+            for label in labels.values():
+                if self._plan.framing is Framing.LANDMARKS and label.volume_ml < ball_mm**3 / 500:
+                    distance_mm = (points_mm - _tensor(label.centre_mm)).norm(dim=-1)
+                    target[channel] = (distance_mm < ball_mm).float()
+                else:
+                    _paint(label, index, planes, target[channel])
+            if self._missing_is_background:
+                known[channel] = scanned
+            elif len(labels) == len(names):
+                known[channel] = scanned
+                for name in labels.keys() & self._lengths_mm.keys():
+                    # Between where this contour stops and where most do, the organ goes on undrawn.
+                    stop_mm, top_mm = labels[name].bounds_mm[:, 2]
+                    known[channel] &= (z_mm >= stop_mm) | (z_mm < top_mm - self._lengths_mm[name])
+            elif labels:
+                # Half of a merged pair: the other side could be anywhere else.
+                known[channel] = target[channel] > 0.5
+
+
+def _paint(label: Label, index: Tensor, planes: Array, target: Tensor) -> None:
+    levels = np.load(label.path, mmap_mode="r")
+    near = np.ones(planes.shape[1:], bool)
+    for plane, start, size in zip(planes[::-1], label.offset_zyx, levels.shape, strict=True):
+        near &= (plane > start - 0.5) & (plane < start + size - 0.5)
+    if box := bounding_box(near):
+        share = _interpolate(levels, index[box] - _tensor(label.offset_zyx[::-1])) / 255
+        # Steeper than linear, or the edge of a coarse label would stay blurred.
+        share = ((share - 0.5) * 2.5 + 0.5).clamp(0, 1)
+        target[box] = torch.maximum(target[box], share * torch.from_numpy(near[box]))
+
+
+def _index(scan: Scan, points_mm: Tensor) -> Tensor:
+    return (points_mm - _tensor(scan.origin_mm)) / _tensor(scan.spacing_mm)
 
 
 def _tensor(values: Array | tuple[int, ...]) -> Tensor:

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import rich.progress
 
-from finetune.loop import Progress
+from finetune.loop import Budget, Progress
 
 Item = TypeVar("Item")
 _LINES_PER_STAGE = 20
@@ -18,17 +18,17 @@ class Display:
     def track(self, items: Collection[Item], description: str) -> Iterable[Item]:
         return self._bars.track(items, len(items), description=description)
 
-    def stage(self, name: str, budget_s: float) -> Callable[[Progress], None]:
-        task = self._bars.add_task(name, total=budget_s)
+    def stage(self, name: str, budget: Budget) -> Callable[[Progress], None]:
+        task = self._bars.add_task(name, total=1)
         lines = -1
 
         def report(now: Progress) -> None:
             nonlocal lines
             text = f"{name}: step {now.step}, loss {now.loss:.3f}"
-            self._bars.update(task, completed=now.elapsed_s, description=text)
-            due = int(now.elapsed_s / budget_s * _LINES_PER_STAGE)
+            self._bars.update(task, completed=budget.spent(now), description=text)
+            due = int(budget.spent(now) * _LINES_PER_STAGE)
             if due > lines and not self._bars.console.is_terminal:
-                self._bars.console.print(f"{text}, {now.elapsed_s:.0f} of {budget_s:.0f} s")
+                self._bars.console.print(f"{text}, {now.elapsed_s:.0f} s, {budget.spent(now):.0%}")
             lines = due
 
         return report

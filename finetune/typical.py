@@ -1,11 +1,13 @@
 """The size and place of each organ in a cohort, against which results are checked."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from finetune.cohort import Case, organ_names
+from inference.geometry import Array
 from inference.manifest import Organ
+from inference.organs import OPEN_ENDED
 
 
 def typical_organs(cases: Sequence[Case]) -> tuple[Organ, ...]:
@@ -35,3 +37,12 @@ def typical_organs(cases: Sequence[Case]) -> tuple[Organ, ...]:
         )
         for name, own in labels.items()
     )
+
+
+def expected_places_mm(case: Case, organs: Iterable[Organ]) -> dict[str, Array]:
+    """Where each organ belongs in this case, going by the ones that a person drew."""
+    typical_mm = {organ.name: np.array(organ.centre_mm) for organ in organs}
+    drawn = {name: label for name, label in case.labels.items() if not label.pseudo}
+    firm = [name for name in drawn if name not in OPEN_ENDED and not drawn[name].cut_off] or drawn
+    shift_mm = np.median([drawn[name].centre_mm - typical_mm[name] for name in firm], axis=0)
+    return {name: place_mm + shift_mm for name, place_mm in typical_mm.items()}

@@ -4,24 +4,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from scipy import ndimage, special
 
 from inference import anatomy, body
 from inference.device import Device
 from inference.findings import Finding, Problem
-from inference.geometry import Array, Geometry, Volume, grown, nested, with_rim
-from inference.manifest import Stage, read_graph, read_manifest
+from inference.geometry import Array, Geometry, Volume, grown
+from inference.imported_checks import check_imported
+from inference.manifest import Graph, Stage, read_graph, read_manifest
 from inference.mask import Mask, bounding_box
+from inference.nnunet import NnUnetRunner
 from inference.organs import BODY, OPEN_ENDED
-from inference.resample import AIR_HU, resample
-from inference.runtime import Network, open_network
-from inference.windows import predict
+from inference.runtime import open_network
+from inference.stage import Drawing, Places, Runner, upright
+from inference.windows import Predictor, mean_of
 
 LOCATOR_TRIM_SHARE = 0.15
 CROP_MARGIN_MM = 15.0
-CROP_GROWTH_MM = 60.0
-# A piece this small beside the organ's largest is noise. A resected mandible has two large ones.
-STRAY_SHARE = 0.2
+AGREEMENT_MM = 30.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,27 +33,43 @@ class Segmentation:
     clearance_mm: float
 
 
+@dataclass(frozen=True, eq=False)
+class _Location:
+    """What the locator saw, the bounds of that, and how far it lies from the typical layout."""
+
+    seen: dict[str, anatomy.Sighting]
+    bounds_mm: Array
+    shift_mm: Array
+
+
 class Engine:
     def __init__(self, folder: Path, device: Device) -> None:
         self.manifest = read_manifest(folder)
-        locator = read_graph(folder, self.manifest.locator)
-        segmenter = read_graph(folder, self.manifest.segmenter)
-        self._segmenter, self.why_not_gpu = open_network(segmenter, device)
-        self.device = self._segmenter.device
-        self._locator, _ = open_network(locator, self.device)
+        self._folder = folder
+        self.device, self.why_not_gpu = device, ""
+        segmenter = self.manifest.segmenter
+        self._segmenter: Runner | list[NnUnetRunner]
+        if isinstance(segmenter, Stage):
+            self._segmenter = self._runner(segmenter)
+        else:
+            self._segmenter = [NnUnetRunner(self._open(p.graphs), p) for p in segmenter.parts]
+        self._locator = self._runner(self.manifest.locator)
+        self._refiners = [self._runner(stage) for stage in self.manifest.refiners]
 
     def segment(self, volume: Volume) -> Segmentation:
         """Raises a Refusal for a scan that shows no head and neck."""
         geometry = volume.geometry
-        coarse = _upright(volume, geometry.bounds_mm(), body.SPACING_MM, body.SPACING_MM)
+        coarse = upright(volume, geometry.bounds_mm(), [body.SPACING_MM] * 3, body.SPACING_MM)
         patient = body.find_body(coarse)
-        grid, found = self._segment_around(volume, self._locate(coarse, patient))
-        masks = {
-            name: mask
-            for name, coarse_mask in found.items()
-            if (mask := _carried(coarse_mask, grid, geometry))
-        }
-        findings = anatomy.check_places(_sightings(masks, geometry), self.manifest.organs)
+        location = self._locate(coarse, patient)
+        if isinstance(self._segmenter, Runner):
+            masks = self._draw(self._segmenter, volume, location)
+            findings = anatomy.check_places(_sightings(masks, geometry), self.manifest.organs)
+        else:
+            masks = {}
+            for part in self._segmenter:
+                masks |= part.draw(volume, location.shift_mm)
+            findings = check_imported(masks, geometry, location.seen, self.manifest)
         for finding in findings:
             masks.pop(finding.organ, None)
         bounded = {name: mask for name, mask in masks.items() if name not in OPEN_ENDED}
@@ -67,82 +82,60 @@ class Engine:
             masks.setdefault(BODY, outline)
         return Segmentation(geometry, masks, tuple(findings), _clearance_mm(bounded, geometry))
 
-    def _locate(self, coarse: Volume, patient: Array) -> Array:
-        """The bounds of the organs, in patient millimetres."""
-        stage = self.manifest.locator
-        bounds_mm = grown(coarse.geometry.bounds_mm(bounding_box(patient)), stage.spacing_mm)
+    def _runner(self, stage: Stage) -> Runner:
+        return Runner(self._open(stage.graphs), stage.design, self.manifest.training.resolution_mm)
+
+    def _open(self, graphs: tuple[Graph, ...]) -> Predictor:
+        """The first network settles the device for the others."""
+        networks = []
+        for graph in graphs:
+            network, why_not_gpu = open_network(read_graph(self._folder, graph), self.device)
+            self.device, self.why_not_gpu = network.device, self.why_not_gpu or why_not_gpu
+            networks.append(network)
+        return mean_of(networks)
+
+    def _locate(self, coarse: Volume, patient: Array) -> _Location:
+        organs, spacing_zyx_mm = self.manifest.organs, self._locator.design.spacing_zyx_mm
+        bounds_mm = grown(coarse.geometry.bounds_mm(bounding_box(patient)), spacing_zyx_mm[::-1])
         # A body slightly larger than the window would cost eight windows, for skin alone.
-        excess_mm = np.ptp(bounds_mm, axis=0) - _window_mm(stage)
-        slight = (excess_mm > 0) & (excess_mm < LOCATOR_TRIM_SHARE * _window_mm(stage))
+        window_mm = np.array(self._locator.design.window_mm)
+        excess_mm = np.ptp(bounds_mm, axis=0) - window_mm
+        slight = (excess_mm > 0) & (excess_mm < LOCATOR_TRIM_SHARE * window_mm)
         bounds_mm = grown(bounds_mm, -excess_mm * slight / 2)
         # The coarse volume is blurred already.
-        view = _upright(coarse, bounds_mm, stage.spacing_mm, 0.0)
-        found = self._organs(self._locator, stage, view, coarse.geometry)
+        view = upright(coarse, bounds_mm, spacing_zyx_mm, 0.0)
+        found = self._locator.draw(view, coarse.geometry, {}).masks
         seen = _sightings(found, view.geometry)
-        wrong = {f.organ for f in anatomy.check_places(seen, self.manifest.organs)}
-        corners = [
-            view.geometry.bounds_mm(found[name].box) for name in found.keys() - wrong or found
-        ]
-        return np.stack([np.min(corners, (0, 1)), np.max(corners, (0, 1))])
+        trusted = found.keys() - {finding.organ for finding in anatomy.check_places(seen, organs)}
+        corners = [view.geometry.bounds_mm(found[name].box) for name in trusted or found]
+        return _Location(
+            {name: sighting for name, sighting in seen.items() if name in trusted} or seen,
+            np.stack([np.min(corners, (0, 1)), np.max(corners, (0, 1))]),
+            anatomy.head_shift_mm(seen, organs),
+        )
 
-    def _segment_around(self, volume: Volume, organs_mm: Array) -> tuple[Geometry, dict[str, Mask]]:
-        """Segment a crop, and widen it for as long as it cuts an organ short."""
-        stage = self.manifest.segmenter
-        scan_mm = volume.geometry.bounds_mm()
-        blur_mm = np.maximum(self.manifest.training.resolution_mm, stage.spacing_mm)
-        bounds_mm = grown(organs_mm, CROP_MARGIN_MM).clip(*scan_mm)
-        # What is left of the window costs nothing, so fill it with the scan.
-        spare_mm = np.maximum(_window_mm(stage) - np.ptp(bounds_mm, axis=0), 0)
-        bounds_mm = grown(bounds_mm, spare_mm / 2)
-        while True:
-            view = _upright(volume, bounds_mm, stage.spacing_mm, blur_mm)
-            found = self._organs(self._segmenter, stage, view, volume.geometry)
-            reached = np.zeros((2, 3), bool)
-            for mask in found.values():
-                reached |= mask.faces_reached[:, ::-1]
-            reached &= np.stack([bounds_mm[0] > scan_mm[0], bounds_mm[1] < scan_mm[1]])
-            if not reached.any():
-                return view.geometry, found
-            bounds_mm = grown(bounds_mm, reached * CROP_GROWTH_MM)
-
-    def _organs(
-        self, network: Network, stage: Stage, view: Volume, scan: Geometry
-    ) -> dict[str, Mask]:
-        # Beyond the scan the network only guesses; a voxel of that lets the edge interpolate.
-        scanned = view.geometry.box_around(scan.bounds_mm())
-        logits = predict(network, view.hu, stage.window_zyx)[:, *scanned]
-        masks = {}
-        for name, values in zip(self.manifest.organ_names, logits, strict=True):
-            if tight := bounding_box(values > 0):
-                box = with_rim(tight, values.shape)
-                probability = _without_strays(special.expit(values[box]))
-                if mask := Mask.of(probability, nested(box, scanned)):
+    def _draw(self, segmenter: Runner, volume: Volume, location: _Location) -> dict[str, Mask]:
+        places_mm = {o.name: o.centre_mm + location.shift_mm for o in self.manifest.organs}
+        places_mm |= {name: sighting.centre_mm for name, sighting in location.seen.items()}
+        first = segmenter.draw_around(volume, grown(location.bounds_mm, CROP_MARGIN_MM), places_mm)
+        masks = first.on(volume.geometry)
+        for refiner in self._refiners:
+            for name in refiner.design.organ_names:
+                drawing = refiner.draw_within(volume, _box_mm(name, first, places_mm), places_mm)
+                masks.pop(name, None)
+                if mask := drawing.on(volume.geometry).get(name):
                     masks[name] = mask
         return masks
 
 
-def _window_mm(stage: Stage) -> Array:
-    return (np.array(stage.window_zyx[::-1]) - 1) * stage.spacing_mm
-
-
-def _upright(volume: Volume, bounds_mm: Array, spacing_mm: float, blur_mm: Array | float) -> Volume:
-    grid = Geometry.upright(bounds_mm, [spacing_mm] * 3)
-    return Volume(resample(volume.hu, volume.geometry, grid, fill=AIR_HU, blur_mm=blur_mm), grid)
-
-
-def _without_strays(probability: Array) -> Array:
-    inside = probability > 0.5
-    pieces, _ = ndimage.label(inside, np.ones((3, 3, 3)))
-    sizes = np.bincount(pieces[inside], minlength=1)
-    return np.where(inside & (sizes < STRAY_SHARE * sizes.max())[pieces], 0, probability)
-
-
-def _carried(mask: Mask, grid: Geometry, target: Geometry) -> Mask | None:
-    """Interpolate the probabilities, not the voxels, so that the surface stays smooth."""
-    box = target.box_around(grid.bounds_mm(mask.box))
-    if any(side.start == side.stop for side in box):
-        return None
-    return Mask.of(resample(mask.levels, grid.cropped(mask.box), target, box) / 255, box)
+def _box_mm(name: str, first: Drawing, places_mm: Places) -> Array:
+    """Where the segmenter drew the organ, unless the locator contradicts it."""
+    if rough := first.masks.get(name):
+        bounds_mm = first.grid.bounds_mm(rough.box)
+        error_mm = bounds_mm.mean(0) - places_mm[name]
+        if np.linalg.norm(error_mm[:1] if name in OPEN_ENDED else error_mm) < AGREEMENT_MM:
+            return bounds_mm
+    return grown(places_mm[name], 0)
 
 
 def _sightings(masks: dict[str, Mask], geometry: Geometry) -> dict[str, anatomy.Sighting]:

@@ -15,6 +15,8 @@ STARTER_MODEL = Path(__file__).parent / "starter"
 # Organ names become file names and DICOM values.
 PlainName = Annotated[str, Field(pattern=r"^\w[\w .+-]{0,63}$")]
 Vector = tuple[float, float, float]
+Spacing = tuple[PositiveFloat, PositiveFloat, PositiveFloat]
+Shape = tuple[PositiveInt, PositiveInt, PositiveInt]
 
 
 class _Record(BaseModel):
@@ -22,7 +24,7 @@ class _Record(BaseModel):
 
 
 class Organ(_Record):
-    """An output channel, and how that organ typically looked in training."""
+    """An organ that the locator finds, and how it typically looked in training."""
 
     name: PlainName
     cases: PositiveInt
@@ -30,24 +32,96 @@ class Organ(_Record):
     centre_mm: Vector
 
 
-class Stage(_Record):
-    """One network. Its graph maps (1, 1, z, y, x) HU on an upright grid to a logit per organ."""
-
-    graph: PlainName
+class Graph(_Record):
+    file: PlainName
     sha256: str
+
+
+class Design(_Record):
+    """A network that maps (1, 1, z, y, x) HU on an upright grid to a logit per channel.
+
+    A channel holds one organ, or the two sides of a pair, which are split afterwards.
+    """
+
+    network: Literal["unet", "densenet", "residual-unet", "plain-unet"]
     widths: tuple[PositiveInt, ...]
-    spacing_mm: PositiveFloat
-    window_zyx: tuple[PositiveInt, PositiveInt, PositiveInt]
+    range_hu: tuple[float, float] | None = None
+    channels: tuple[tuple[PlainName] | tuple[PlainName, PlainName], ...] = Field(min_length=1)
+    spacing_zyx_mm: Spacing
+    window_zyx: Shape
+    overlap: float = Field(default=0.2, ge=0, lt=1)
+
+    @property
+    def organ_names(self) -> list[str]:
+        return [name for channel in self.channels for name in channel]
+
+    @property
+    def window_mm(self) -> Vector:
+        """Along x, y and z, from the first voxel's centre to the last's."""
+        z, y, x = ((n - 1) * mm for n, mm in zip(self.window_zyx, self.spacing_zyx_mm, strict=True))
+        return x, y, z
+
+
+class Stage(_Record):
+    """A trained design. The logits of several graphs are averaged."""
+
+    kind: Literal["trained"] = "trained"
+    design: Design
+    graphs: tuple[Graph, ...] = Field(min_length=1)
     steps: int
 
 
+class Resampling(_Record):
+    """Spline orders. `separate_z` None leaves it to the spacing whether slices go one by one."""
+
+    order: int = Field(ge=0, le=5)
+    order_z: int = Field(ge=0, le=5)
+    separate_z: bool | None
+
+
+class NnUnet(_Record):
+    """An nnU-Net configuration. Its graphs map a normalised patch to class scores.
+
+    `orientation` names where the x, y and z indices of its training files grew towards. Spacing,
+    patch and mirror axes are in the order of `transpose`. `organs` gives each organ's labels.
+    """
+
+    source: str
+    graphs: tuple[Graph, ...] = Field(min_length=1)
+    organs: dict[PlainName, tuple[int, ...]] = Field(min_length=1)
+    regions_class_order: tuple[int, ...] | None
+    orientation: str = Field(pattern="^[LRAPSI]{3}$")
+    transpose: tuple[int, int, int]
+    spacing_mm: tuple[PositiveFloat | None, PositiveFloat, PositiveFloat]
+    patch: Shape
+    mirror_axes: tuple[Literal[0, 1, 2], ...]
+    step: float = Field(default=0.5, gt=0, le=1)
+    # None for both stands for each scan's own mean and deviation.
+    range_hu: tuple[float, float] | None
+    mean_and_deviation_hu: tuple[float, float] | None
+    scan_resampling: Resampling
+    score_resampling: Resampling
+    # The part of the scan that it is shown, placed like the organs' `centre_mm`. None is all.
+    field_mm: tuple[Vector, Vector] | None = None
+
+
+class Imported(_Record):
+    kind: Literal["nnunet"] = "nnunet"
+    parts: tuple[NnUnet, ...] = Field(min_length=1)
+
+
 class Training(_Record):
+    """`pseudo_contours` counts, per organ, the cases where a network drew it and no person did."""
+
+    recipe: str
     data: str
     cases: PositiveInt
     resolution_mm: Vector
     minutes: float
     device: str
     finished: date
+    continued_from: str | None = None
+    pseudo_contours: dict[str, int] = {}
 
 
 class Scores(_Record):
@@ -59,22 +133,28 @@ class Scores(_Record):
 
 
 class Manifest(_Record):
+    """The locator sees the whole scan, the segmenter the head and neck, a refiner one organ."""
+
     format_version: Literal[1] = 1
     name: PlainName
     organs: tuple[Organ, ...] = Field(min_length=1)
     locator: Stage
-    segmenter: Stage
+    segmenter: Stage | Imported = Field(discriminator="kind")
+    refiners: tuple[Stage, ...] = ()
     training: Training
     scores: Scores | None = None
 
     @property
     def organ_names(self) -> list[str]:
+        """What the model draws. An imported one borrows a locator that knows other organs."""
+        if isinstance(self.segmenter, Imported):
+            return sorted(name for part in self.segmenter.parts for name in part.organs)
         return [organ.name for organ in self.organs]
 
     @property
     def digest(self) -> str:
         """Identifies everything that shapes the contours; a new name or score leaves it alone."""
-        parts = self.model_dump_json(include={"organs", "locator", "segmenter"})
+        parts = self.model_dump_json(include={"organs", "locator", "segmenter", "refiners"})
         return hashlib.sha256(f"{parts}{self.training.resolution_mm}".encode()).hexdigest()[:16]
 
 
@@ -83,7 +163,9 @@ def read_manifest(folder: Path) -> Manifest:
     try:
         return Manifest.model_validate_json(path.read_bytes())
     except OSError as error:
-        raise Refusal(Code.INVALID_MODEL, f"{path}: {error.strerror}. Give a model folder.") from error
+        raise Refusal(
+            Code.INVALID_MODEL, f"{path}: {error.strerror}. Give a model folder."
+        ) from error
     except ValidationError as error:
         fault = error.errors()[0]
         raise Refusal(
@@ -99,12 +181,17 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
     partial.replace(folder / FILE_NAME)
 
 
-def read_graph(folder: Path, stage: Stage) -> bytes:
-    path = folder / stage.graph
-    graph = path.read_bytes() if path.is_file() else b""
-    if hashlib.sha256(graph).hexdigest() != stage.sha256:
+def write_graph(path: Path, content: bytes) -> Graph:
+    path.write_bytes(content)
+    return Graph(file=path.name, sha256=hashlib.sha256(content).hexdigest())
+
+
+def read_graph(folder: Path, graph: Graph) -> bytes:
+    path = folder / graph.file
+    content = path.read_bytes() if path.is_file() else b""
+    if hashlib.sha256(content).hexdigest() != graph.sha256:
         raise Refusal(
             Code.INVALID_MODEL,
             f"{path} is missing or does not match the manifest's hash. Copy the model again.",
         )
-    return graph
+    return content

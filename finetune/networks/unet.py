@@ -6,9 +6,10 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from finetune.networks.ends import rare_head
+
 # Centre and half width in HU: soft tissue, and everything from air to dense bone.
 _WINDOWS_HU = ((30.0, 180.0), (400.0, 1400.0))
-_RARE_LOGIT = -5.0
 
 
 def _convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
@@ -44,8 +45,7 @@ class UNet(nn.Module):
         )
         self.up = nn.ModuleList(nn.ConvTranspose3d(b, a, 2, 2, bias=False) for a, b in levels)
         self.merge = nn.ModuleList(_convolution(fine, fine) for fine, _ in levels)
-        self.head = nn.Conv3d(widths[0], organs, 1)
-        nn.init.constant_(self.head.get_parameter("bias"), _RARE_LOGIT)
+        self.head = rare_head(widths[0], organs)
 
     def forward(self, hu: Tensor) -> Tensor:
         windows = [((hu - centre) / width).clamp(-1, 1) for centre, width in _WINDOWS_HU]

@@ -1,0 +1,17 @@
+"""The networks. Each takes Hounsfield units, and serves one logit per channel."""
+
+from torch import nn
+
+from finetune.networks.densenet import DenseNet
+from finetune.networks.plain import PlainUNet
+from finetune.networks.residual import ResidualUNet
+from finetune.networks.unet import UNet
+from inference.manifest import Design
+
+_WITH_RANGE = {"densenet": DenseNet, "residual-unet": ResidualUNet, "plain-unet": PlainUNet}
+
+
+def build(design: Design) -> nn.Module:
+    if design.range_hu is None:
+        return UNet(design.widths, len(design.channels))
+    return _WITH_RANGE[design.network](design.widths, len(design.channels), design.range_hu)

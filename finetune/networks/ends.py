@@ -1,0 +1,17 @@
+"""How a network starts and ends."""
+
+from torch import Tensor, nn
+
+RARE_LOGIT = -5.0
+
+
+def scaled(hu: Tensor, range_hu: tuple[float, float]) -> Tensor:
+    low, high = range_hu
+    return ((hu - (high + low) / 2) / ((high - low) / 2)).clamp(-1, 1)
+
+
+def rare_head(features: int, channels: int) -> nn.Conv3d:
+    """Starts out saying that almost no voxel is an organ, which saves learning it."""
+    head = nn.Conv3d(features, channels, 1)
+    nn.init.constant_(head.get_parameter("bias"), RARE_LOGIT)
+    return head

@@ -1,0 +1,128 @@
+"""What a recipe is given, and what it answers: the networks to train, and how."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from finetune.cohort import Case, organ_names
+from finetune.loss import Loss, dice_and_entropy
+from finetune.optimiser import Method
+from inference.geometry import Array
+from inference.manifest import Design, Shape
+
+LOCATOR_SHARE = 0.13
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """None leaves the choice to the recipe. None of them touches the locator."""
+
+    spacing_mm: float | None = None
+    width: int | None = None
+    learning_rate: float | None = None
+    ensemble: bool = False
+
+
+@dataclass(frozen=True)
+class Brief:
+    """`threads` is None on a GPU."""
+
+    cases: Sequence[Case]
+    threads: int | None
+    minutes: float
+    overrides: Overrides
+
+    @property
+    def organs(self) -> list[str]:
+        return organ_names(self.cases)
+
+    def extent_zyx_mm(self, name: str) -> Array:
+        """A size that the organ seldom exceeds."""
+        sizes = [np.ptp(c.labels[name].bounds_mm, axis=0) for c in self.cases if name in c.labels]
+        return np.quantile(sizes, 0.9, axis=0)[::-1]
+
+
+class Framing(Enum):
+    """Where patches are cut, and what they are labelled with."""
+
+    NEAR = auto()  # Somewhere near an organ.
+    CENTRED = auto()  # On an organ's middle, as a refiner is served.
+    LANDMARKS = auto()  # As NEAR, but an organ too small for the grid is drawn as a ball.
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Training up to the share `until` of the budget.
+
+    A last phase on large patches with `fixed_norm` makes training see what serving sees: little
+    padding, and batch norm that no longer depends on the batch.
+    """
+
+    until: float
+    patch_zyx: Shape
+    batch: int
+    fixed_norm: bool = False
+
+
+@dataclass(frozen=True)
+class StagePlan:
+    """One network. `negative_share` of its patches show something that is no head and neck."""
+
+    name: str
+    share_of_budget: float
+    design: Design
+    phases: tuple[Phase, ...]
+    loss: Loss = dice_and_entropy
+    method: Method = "muon"
+    rate: float = 3e-3
+    framing: Framing = Framing.NEAR
+    negative_share: float = 0.0
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Teachers only draw pseudo-contours. Each of several folds leaves out some patients."""
+
+    locator: StagePlan
+    segmenter: StagePlan
+    refiners: tuple[StagePlan, ...] = ()
+    teachers: tuple[StagePlan, ...] = ()
+    folds: int = 1
+
+    def __iter__(self) -> Iterator[StagePlan]:
+        return iter((self.locator, *self.teachers, self.segmenter, *self.refiners))
+
+
+def locator(brief: Brief, share_of_budget: float = LOCATOR_SHARE) -> StagePlan:
+    """Every recipe has this one, which is what refuses other body parts."""
+    batch = 1 if brief.threads else 4
+    return StagePlan(
+        name="locator",
+        share_of_budget=share_of_budget,
+        design=Design(
+            network="unet",
+            widths=(16, 32, 48, 64),
+            channels=singly(brief.organs),
+            spacing_zyx_mm=(6, 6, 6),
+            window_zyx=(64, 48, 80),
+        ),
+        phases=(Phase(0.8, (32, 32, 32), 3 * batch), Phase(1.0, (48, 40, 48), 2 * batch, True)),
+        framing=Framing.LANDMARKS,
+        negative_share=0.2,
+    )
+
+
+def singly(names: Sequence[str]) -> tuple[tuple[str], ...]:
+    return tuple((name,) for name in names)
+
+
+def voxels(size_zyx_mm: ArrayLike, spacing_zyx_mm: ArrayLike, step: int) -> Shape:
+    """The nearest shape that a network can halve down to a `step`-th, and still normalise."""
+    # On exactly two slices, PyTorch 2.13's bfloat16 convolution on the CPU returns a weight
+    # gradient of uninitialised memory.
+    least = (3, 2, 2)
+    z, y, x = np.maximum(np.rint(np.divide(size_zyx_mm, spacing_zyx_mm) / step), least) * step
+    return int(z), int(y), int(x)

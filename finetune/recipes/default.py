@@ -1,0 +1,104 @@
+"""The default recipe: one U-Net, as fine and as wide as the data, device and time allow."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from finetune.cohort import resolution_mm
+from finetune.plan import (
+    LOCATOR_SHARE,
+    Brief,
+    Framing,
+    Phase,
+    Plan,
+    StagePlan,
+    locator,
+    singly,
+    voxels,
+)
+from finetune.typical import typical_organs
+from inference.manifest import Design, Shape
+
+# A guess: nothing has been timed on a GPU.
+_THREADS_PER_GPU = 60
+_HEAD_AND_NECK_ZYX_MM = (360, 240, 200)
+_SMALL_ORGAN_VOXELS = 160
+_SMALL_ORGANS_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class _Size:
+    """Widths are multiples of 16, which vector units need."""
+
+    from_thread_minutes: float
+    spacing_mm: float
+    widths: tuple[int, ...]
+    patch_zyx: Shape
+    last_patch_zyx: Shape
+
+
+_SIZES = (
+    _Size(0, 3.0, (16, 32, 64, 96), (48, 32, 32), (64, 48, 48)),
+    _Size(3, 2.5, (16, 32, 64, 96, 128), (48, 48, 48), (96, 64, 64)),
+    _Size(300, 2.0, (16, 32, 64, 96, 128), (64, 64, 64), (112, 80, 80)),
+    _Size(1500, 2.0, (32, 48, 80, 112, 128), (80, 80, 64), (112, 80, 80)),
+    _Size(6000, 1.5, (32, 64, 96, 128, 192), (96, 96, 80), (144, 112, 96)),
+)
+
+
+def plan(brief: Brief) -> Plan:
+    work = brief.minutes * (brief.threads or _THREADS_PER_GPU)
+    size = [size for size in _SIZES if work >= size.from_thread_minutes][-1]
+    data_mm = np.array(resolution_mm(brief.cases))
+    # Much finer than the scans buys nothing.
+    finest_mm = round(data_mm.prod() ** (1 / 3) * 1.2) / 2
+    spacing_mm = brief.overrides.spacing_mm or max(size.spacing_mm, finest_mm)
+    width = brief.overrides.width or size.widths[0]
+    widths = tuple(round(each * width / size.widths[0]) for each in size.widths)
+    batch = 1 if brief.threads else 4
+    rate = brief.overrides.learning_rate or StagePlan.rate
+
+    small = _small_organs(brief, spacing_mm) if data_mm.min() < 0.75 * spacing_mm else []
+    small_share = _SMALL_ORGANS_SHARE if small else 0
+    segmenter = StagePlan(
+        name="segmenter",
+        share_of_budget=1 - LOCATOR_SHARE - small_share,
+        design=Design(
+            network="unet",
+            widths=widths,
+            channels=singly([name for name in brief.organs if name not in small]),
+            spacing_zyx_mm=(spacing_mm,) * 3,
+            # One window holds a usual head and neck.
+            window_zyx=voxels(_HEAD_AND_NECK_ZYX_MM, [spacing_mm] * 3, 16),
+        ),
+        phases=(Phase(0.7, size.patch_zyx, 2 * batch), Phase(1, size.last_patch_zyx, batch, True)),
+        rate=rate,
+        negative_share=0.02,
+    )
+    if not small:
+        return Plan(locator(brief), segmenter)
+    x_mm, y_mm, z_mm = np.clip(data_mm * 0.6, 1.0, spacing_mm).round(2).tolist()
+    extent_mm = np.max([brief.extent_zyx_mm(name) for name in small], axis=0)
+    window_zyx = voxels(np.minimum(extent_mm, 48) + 20, (z_mm, y_mm, x_mm), 8)
+    refiner = StagePlan(
+        name="small-organs",
+        share_of_budget=small_share,
+        design=Design(
+            network="unet",
+            widths=widths[:4],
+            channels=singly(small),
+            spacing_zyx_mm=(z_mm, y_mm, x_mm),
+            window_zyx=window_zyx,
+        ),
+        phases=(Phase(0.7, window_zyx, 2 * batch), Phase(1, window_zyx, 2 * batch, True)),
+        rate=rate,
+        framing=Framing.CENTRED,
+    )
+    return Plan(locator(brief), segmenter, (refiner,))
+
+
+def _small_organs(brief: Brief, spacing_mm: float) -> list[str]:
+    """Those that the segmenter's grid would blur away. It keeps at least the largest."""
+    _, *others = sorted(typical_organs(brief.cases), key=lambda organ: -organ.volume_ml)
+    limit_ml = _SMALL_ORGAN_VOXELS * spacing_mm**3 / 1000
+    return sorted(organ.name for organ in others if organ.volume_ml < limit_ml)

@@ -1,0 +1,102 @@
+"""Carrying out a plan: each network is trained, exported, and described for the manifest."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from finetune import pseudo
+from finetune.cohort import Case
+from finetune.continuing import Parent
+from finetune.export import export
+from finetune.loop import Budget, fit
+from finetune.networks import build
+from finetune.patches import PatchSampler
+from finetune.plan import Brief, Plan, StagePlan
+from finetune.progress import Display
+from inference.manifest import Design, Stage
+from inference.refusal import Code, Refusal
+
+
+@dataclass(frozen=True)
+class Trained:
+    """`cases` include the pseudo-contours that the segmenter learned from."""
+
+    locator: Stage
+    segmenter: Stage
+    refiners: tuple[Stage, ...]
+    cases: Sequence[Case]
+
+
+@dataclass(frozen=True)
+class Trainer:
+    output: Path
+    checkpoints: Path
+    budget: Budget
+    device: torch.device
+    seed: int
+    parent: Parent | None
+    missing_is_background: bool
+    display: Display
+
+    def carry_out(self, plan: Plan, brief: Brief) -> Trained:
+        cases = brief.cases
+        patients = sorted({case.patient for case in cases})
+        if len(patients) < plan.folds:
+            raise Refusal(Code.INVALID_INPUT, f"An ensemble needs {plan.folds} patients or more.")
+        locator = self._stage(plan.locator, [cases])
+        drawing_s = 0.0
+        for teacher in plan.teachers:
+            network, design, _ = self._fit(teacher, brief.cases, 0)
+            started = time.monotonic()
+            cases = pseudo.fill_in(self.display.track(cases, "Drawing"), network, design, brief)
+            drawing_s += time.monotonic() - started
+        # Drawing is part of the recipe's cost, so it comes out of the budget.
+        share = plan.segmenter.share_of_budget
+        if not self.budget.steps:
+            share -= min(drawing_s / self.budget.seconds, share / 2)
+        left_out = [set(patients[fold :: plan.folds]) for fold in range(plan.folds)]
+        folds = [[case for case in cases if case.patient not in out] for out in left_out]
+        segmenter = self._stage(
+            replace(plan.segmenter, share_of_budget=share / plan.folds),
+            folds if plan.folds > 1 else [cases],
+        )
+        refiners = tuple(self._stage(refiner, [cases]) for refiner in plan.refiners)
+        return Trained(locator, segmenter, refiners, cases)
+
+    def _stage(self, plan: StagePlan, folds: Sequence[Sequence[Case]]) -> Stage:
+        graphs, steps = [], 0
+        for fold, cases in enumerate(folds):
+            network, design, own_steps = self._fit(plan, cases, fold)
+            path = self.output / f"{_name(plan, fold)}.onnx"
+            graphs.append(export(network, design.window_zyx, path))
+            steps += own_steps
+        return Stage(design=design, graphs=tuple(graphs), steps=steps)
+
+    def _fit(
+        self, plan: StagePlan, cases: Sequence[Case], fold: int
+    ) -> tuple[nn.Module, Design, int]:
+        torch.manual_seed(self.seed + fold)
+        if self.parent:
+            plan, network = self.parent.hand_down(plan, fold)
+        else:
+            network = build(plan.design)
+        budget = self.budget.share(plan.share_of_budget)
+        done = fit(
+            network,
+            PatchSampler(cases, plan, self.missing_is_background),
+            plan,
+            budget=budget,
+            seed=self.seed + fold,
+            device=self.device,
+            checkpoint=self.checkpoints / f"{_name(plan, fold)}.pt",
+            report=self.display.stage(_name(plan, fold), budget),
+        )
+        return network, plan.design, done.step
+
+
+def _name(plan: StagePlan, fold: int) -> str:
+    return f"{plan.name}-{fold}" if fold else plan.name

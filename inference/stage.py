@@ -1,0 +1,120 @@
+"""One trained network at work: from a view of the CT to a mask per organ."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import ndimage, special
+
+from inference.geometry import Array, Box, Geometry, Volume, grown, nested, with_rim
+from inference.manifest import Design, Vector
+from inference.mask import Mask, bounding_box
+from inference.resample import AIR_HU, resample
+from inference.windows import Predictor, predict
+
+CROP_GROWTH_MM = 60.0
+# A piece this small beside the organ's largest is noise. A resected mandible has two large ones.
+STRAY_SHARE = 0.2
+
+Places = Mapping[str, Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Drawing:
+    """Masks on a network's own grid."""
+
+    grid: Geometry
+    masks: dict[str, Mask]
+
+    def on(self, target: Geometry) -> dict[str, Mask]:
+        """Interpolates the probabilities, not the voxels, so that the surfaces stay smooth."""
+        carried = {}
+        for name, mask in self.masks.items():
+            box = target.box_around(self.grid.bounds_mm(mask.box))
+            if all(side.start < side.stop for side in box):
+                levels = resample(mask.levels, self.grid.cropped(mask.box), target, box)
+                if moved := Mask.of(levels / 255, box):
+                    carried[name] = moved
+        return carried
+
+
+@dataclass(frozen=True)
+class Runner:
+    """`resolution_mm` is that of the training scans; sharper ones are blurred to it.
+
+    `places_mm`, where the methods take it, says roughly where each organ is.
+    """
+
+    network: Predictor
+    design: Design
+    resolution_mm: Vector
+
+    def draw(self, view: Volume, scan: Geometry, places_mm: Places) -> Drawing:
+        # Beyond the scan the network only guesses; a voxel of that lets the edge interpolate.
+        grid, design = view.geometry, self.design
+        scanned = grid.box_around(scan.bounds_mm())
+        logits = predict(self.network, view.hu, design.window_zyx, design.overlap)[:, *scanned]
+        masks = {}
+        for names, values in zip(design.channels, logits, strict=True):
+            if tight := bounding_box(values > 0):
+                box = with_rim(tight, values.shape)
+                both, box = special.expit(values[box]), nested(box, scanned)
+                for name, probability in _by_side(names, both, grid, box, places_mm):
+                    if mask := Mask.of(_without_strays(probability), box):
+                        masks[name] = mask
+        return Drawing(grid, masks)
+
+    def draw_within(self, volume: Volume, bounds_mm: Array, places_mm: Places) -> Drawing:
+        spacing_zyx_mm = self.design.spacing_zyx_mm
+        blur_mm = np.maximum(self.resolution_mm, spacing_zyx_mm[::-1])
+        view = upright(volume, self._filling_window(bounds_mm), spacing_zyx_mm, blur_mm)
+        return self.draw(view, volume.geometry, places_mm)
+
+    def draw_around(self, volume: Volume, bounds_mm: Array, places_mm: Places) -> Drawing:
+        """Draw in a crop, and widen it for as long as it cuts an organ short."""
+        scan_mm = volume.geometry.bounds_mm()
+        bounds_mm = self._filling_window(bounds_mm.clip(*scan_mm))
+        while True:
+            drawing = self.draw_within(volume, bounds_mm, places_mm)
+            reached = np.zeros((2, 3), bool)
+            for mask in drawing.masks.values():
+                reached |= mask.faces_reached[:, ::-1]
+            reached &= np.stack([bounds_mm[0] > scan_mm[0], bounds_mm[1] < scan_mm[1]])
+            if not reached.any():
+                return drawing
+            bounds_mm = grown(bounds_mm, reached * CROP_GROWTH_MM)
+
+    def _filling_window(self, bounds_mm: Array) -> Array:
+        """What is left of the window costs nothing, so fill it with the scan."""
+        return grown(
+            bounds_mm, np.maximum(self.design.window_mm - np.ptp(bounds_mm, axis=0), 0) / 2
+        )
+
+
+def upright(
+    volume: Volume, bounds_mm: Array, spacing_zyx_mm: ArrayLike, blur_mm: ArrayLike
+) -> Volume:
+    grid = Geometry.upright(bounds_mm, spacing_zyx_mm)
+    return Volume(resample(volume.hu, volume.geometry, grid, fill=AIR_HU, blur_mm=blur_mm), grid)
+
+
+def _by_side(
+    names: tuple[str, ...], probability: Array, grid: Geometry, box: Box, places_mm: Places
+) -> Iterator[tuple[str, Array]]:
+    """Split a merged pair at the plane halfway between its two places."""
+    if len(names) == 1:
+        yield names[0], probability
+        return
+    first_mm, second_mm = (places_mm[name] for name in names)
+    points_mm = grid.to_patient(np.moveaxis(np.mgrid[box], 0, -1))
+    first = (points_mm - (first_mm + second_mm) / 2) @ (first_mm - second_mm) > 0
+    yield names[0], probability * first
+    yield names[1], probability * ~first
+
+
+def _without_strays(probability: Array) -> Array:
+    inside = probability > 0.5
+    pieces, _ = ndimage.label(inside, np.ones((3, 3, 3)))
+    sizes = np.bincount(pieces[inside], minlength=1)
+    return np.where(inside & (sizes < STRAY_SHARE * sizes.max())[pieces], 0, probability)
