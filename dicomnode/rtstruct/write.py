@@ -3,7 +3,6 @@
 import io
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from importlib.metadata import version
 from typing import Any
@@ -16,10 +15,10 @@ from pydicom.tag import Tag
 from dicomnode.dicom.files import read_dataset
 from dicomnode.dicom.stack import Stack
 from dicomnode.rtstruct import encode
+from dicomnode.rtstruct.drawing import Drawing
 from dicomnode.rtstruct.style import RoiStyle, fma_id, usual_colour
-from dicomnode.rtstruct.trace import Contour
-from inference.findings import Finding
 
+MANUFACTURER = "dicomnode"
 _DETACHED_STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"
 # Type 2: written empty where the CT lacks them.
 _COPIED_OR_EMPTY = (
@@ -29,15 +28,6 @@ _COPIED_OR_EMPTY = (
     *("FrameOfReferenceUID", "PositionReferenceIndicator"),
 )
 _COPIED = ("SpecificCharacterSet", "IssuerOfPatientID", "StudyDescription")
-
-
-@dataclass(frozen=True, eq=False)
-class Drawing:
-    """Contours by organ, what a reviewer must know of them, and the model that drew them."""
-
-    contours: Mapping[str, Sequence[Contour]]
-    findings: Sequence[Finding]
-    model: str
 
 
 def write_structure_set(
@@ -59,7 +49,7 @@ def write_structure_set(
         SeriesNumber=900,
         SeriesDescription=f"dicomnode {label}",
         OperatorsName="",
-        Manufacturer="dicomnode",
+        Manufacturer=MANUFACTURER,
         ManufacturerModelName="dicomnode",
         SoftwareVersions=version("dicomnode"),
         InstanceNumber=1,

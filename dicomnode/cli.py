@@ -1,0 +1,114 @@
+"""The `dicomnode` command. Each subcommand imports what it needs, so that `status` is quick."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from dicomnode import console
+from inference.device import Device
+from inference.refusal import Refusal
+
+app = console.new_app("Contour head-and-neck organs at risk on CT. Review every contour.")
+
+ConfigFile = Annotated[Path, Option("--config", envvar="DICOMNODE_CONFIG", help="The TOML file.")]
+ModelFolder = Annotated[Path | None, Option(help="A model folder. Default: the starter model.")]
+_CONFIG = Path("/etc/dicomnode/dicomnode.toml")
+
+
+@app.command()
+def demo(
+    ct_folder: Annotated[
+        Path | None, Argument(exists=True, file_okay=False, help="Default: an average head.")
+    ] = None,
+    output: Annotated[Path, Option(help="Where the results go.")] = Path("dicomnode-demo"),
+) -> None:
+    """Start a node and a stand-in TPS, send a CT, and draw what comes back."""
+    from dicomnode.demo.run import run_demo
+
+    run_demo(ct_folder, output, typer.echo)
+
+
+@app.command()
+def serve(config: ConfigFile = _CONFIG) -> None:
+    """Run the node until SIGTERM or Ctrl-C."""
+    from dicomnode.config import read_config
+
+    settings = read_config(config)
+
+    from dicomnode.serve import serve
+
+    serve(settings)
+
+
+@app.command()
+def status(
+    config: ConfigFile = _CONFIG,
+    as_json: Annotated[bool, Option("--json", help="For programs.")] = False,
+    limit: Annotated[int, Option(min=0, max=10**6, help="How many series to list.")] = 20,
+    patients: Annotated[bool, Option("--patients", help="Show patient IDs.")] = False,
+) -> None:
+    """Show the node and its recent series. Exits with 0 if up, 1 if degraded, 2 if down."""
+    from dicomnode.config import read_config
+    from dicomnode.status import Health, describe, read_status
+
+    report = read_status(read_config(config), limit, patients)
+    typer.echo(json.dumps(report, indent=2) if as_json else describe(report))
+    raise typer.Exit(Health[report["health"].upper()])
+
+
+@app.command()
+def force(
+    series: Annotated[str, Argument(help="Its number in `status`, or its Series Instance UID.")],
+    config: ConfigFile = _CONFIG,
+) -> None:
+    """Contour and send a held, waiting or failed series as it is, or send its result again."""
+    from dicomnode.config import read_config
+    from dicomnode.force import force
+
+    number = force(read_config(config), series.strip())
+    typer.echo(f"Series {number} is queued. `dicomnode status` shows what becomes of it.")
+
+
+@app.command()
+def segment(
+    source: Annotated[
+        Path,
+        Argument(
+            metavar="INPUT", exists=True, help="A DICOM folder, NIfTI file or folder of cases."
+        ),
+    ],
+    output: Annotated[Path, Option(help="A .dcm file for an RTSTRUCT, or a folder for masks.")],
+    model: ModelFolder = None,
+    device: Device = Device.AUTO,
+    force: Annotated[
+        bool, Option("--force", help="Accept holes, cone-beam CT and the like.")
+    ] = False,
+) -> None:
+    """Contour files, without a node."""
+    from dicomnode.scans import find_scans
+    from dicomnode.segment import segment_scans
+    from inference.engine import Engine
+    from inference.manifest import STARTER_MODEL
+
+    scans = find_scans(source)
+    engine = Engine(model or STARTER_MODEL, device)
+    why = f" ({engine.why_not_gpu})" if engine.why_not_gpu else ""
+    typer.echo(f"Model {engine.manifest.name} on {engine.device}{why}")
+    # A lone DICOM CT in a subfolder is one export, not a folder of cases.
+    by_case = len(scans) > 1 or isinstance(scans[0].source, Path)
+    refused = False
+    for outcome in segment_scans(scans, output, engine, force=force, by_case=by_case):
+        if isinstance(outcome.result, Refusal):
+            refused = True
+            typer.echo(f"Error: {source / outcome.case}: {outcome.result}", err=True)
+        else:
+            notes = [f"{len(outcome.result.masks)} structures", *map(str, outcome.result.findings)]
+            typer.echo(f"Wrote {outcome.written}: {'; '.join(notes)}")
+    raise typer.Exit(console.EXIT_REFUSED if refused else 0)
+
+
+def main() -> None:
+    console.run(app)

@@ -1,0 +1,56 @@
+"""When is a series whole? DICOM has no message for it, and a TPS cannot recall a result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from inference.findings import Finding
+
+# With less room than this beyond an organ, it may go on in slices that are yet to come.
+CLEARANCE_MM = 12.0
+
+
+class Ending(StrEnum):
+    RELEASED = "released"
+    ABORTED = "aborted"
+    IDLE = "idle"
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """What one association brought of a series. Times are seconds since the epoch."""
+
+    opened_at: float
+    closed_at: float
+    ending: Ending
+
+
+def looks_whole(findings: Sequence[Finding], clearance_mm: float, room_between: bool) -> bool:
+    return not findings and clearance_mm >= CLEARANCE_MM and not room_between
+
+
+def came_in_one_piece(arrivals: Sequence[Arrival]) -> bool:
+    return [arrival.ending for arrival in arrivals] == [Ending.RELEASED]
+
+
+def send_at(
+    arrivals: Sequence[Arrival],
+    *,
+    whole: bool,
+    peer_splits: bool,
+    quiet_s: float,
+    quiet_after_abort_s: float,
+) -> float:
+    """The earliest time to send, given the arrivals since the last result went out."""
+    last_closed_at = max(arrival.closed_at for arrival in arrivals)
+    if whole and not peer_splits and came_in_one_piece(arrivals):
+        return last_closed_at
+    last_opened_at = max(arrival.opened_at for arrival in arrivals)
+    # A sender that came back after breaking off has made good that break.
+    broken = [
+        arrival.closed_at + quiet_after_abort_s
+        for arrival in arrivals
+        if arrival.closed_at >= last_opened_at
+        and (arrival.ending is Ending.ABORTED or (arrival.ending is Ending.IDLE and not whole))
+    ]
+    return max([last_closed_at + quiet_s, *broken])

@@ -1,0 +1,141 @@
+"""The configuration file. `etc/dicomnode.toml` describes every key."""
+
+import tomllib
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+
+from dicomnode.rtstruct.style import RoiStyle
+from inference.device import Device
+from inference.manifest import STARTER_MODEL
+from inference.refusal import Code, Refusal
+
+
+def _ae_title(title: str) -> str:
+    if not (0 < len(title) <= 16 and title.isascii() and title.isprintable()) or "\\" in title:
+        raise ValueError("an AE title has 1 to 16 ASCII characters and no backslash")
+    return title
+
+
+def _beside_config(path: Path, info: ValidationInfo) -> Path:
+    return Path(str(info.context), path.expanduser())
+
+
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+AeTitle = Annotated[Text, AfterValidator(_ae_title)]
+Folder = Annotated[Path, AfterValidator(_beside_config)]
+Port = Annotated[int, Field(ge=1, le=65535)]
+Seconds = Annotated[float, Field(gt=0, le=86400)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Node(_Section):
+    ae_title: AeTitle = "DICOMNODE"
+    host: Text = "127.0.0.1"
+    port: Port = 11112
+    data_dir: Folder
+    sign_off_ae_title: AeTitle | None = None
+    model: Folder = STARTER_MODEL
+    device: Device = Device.AUTO
+    quiet_s: Seconds = 15
+    quiet_after_abort_s: Seconds = 120
+    network_timeout_s: Seconds = 60
+    job_timeout_s: Seconds = 600
+
+
+class Peer(_Section):
+    ae_title: AeTitle
+    host: Text
+    port: Port | None = None
+    send_to: tuple[AeTitle, ...] | None = None
+    may_sign_off: bool = False
+    splits_series: bool = False
+    rois: dict[str, RoiStyle] = {}
+
+    @property
+    def destinations(self) -> tuple[str, ...]:
+        if self.send_to is not None:
+            return tuple(dict.fromkeys(self.send_to))
+        return (self.ae_title,) if self.port else ()
+
+
+class Config(_Section):
+    node: Node
+    peers: tuple[Peer, ...] = Field(min_length=1)
+
+    def peer(self, ae_title: str) -> Peer | None:
+        return next((peer for peer in self.peers if peer.ae_title == ae_title), None)
+
+    def destinations_of(self, senders: set[str]) -> set[str]:
+        return {to for peer in self.peers if peer.ae_title in senders for to in peer.destinations}
+
+    @model_validator(mode="after")
+    def _check_peers(self) -> Self:
+        title, count = Counter(peer.ae_title for peer in self.peers).most_common(1)[0]
+        if count > 1:
+            raise ValueError(f"peer {title} is listed twice")
+        reachable = {peer.ae_title for peer in self.peers if peer.port}
+        for peer in self.peers:
+            if not peer.destinations:
+                raise ValueError(
+                    f"results for peer {peer.ae_title} would go nowhere: give it a port or send_to"
+                )
+            if unknown := set(peer.destinations) - reachable:
+                raise ValueError(
+                    f"peer {peer.ae_title} sends to {min(unknown)}, which is no peer with a port"
+                )
+        return self
+
+    def check_organs(self, organs: list[str]) -> None:
+        """A mistyped organ would be ignored, and two of one name confused."""
+        for peer in self.peers:
+            if unknown := peer.rois.keys() - set(organs):
+                raise Refusal(
+                    Code.INVALID_CONFIG,
+                    f"Peer {peer.ae_title} styles {min(unknown)}, but the model draws "
+                    f"{', '.join(organs)}.",
+                )
+            names = [(peer.rois.get(organ, RoiStyle()).name or organ).lower() for organ in organs]
+            if len(set(names)) < len(names):
+                reason = f"Peer {peer.ae_title} gives two organs one name."
+                raise Refusal(Code.INVALID_CONFIG, reason)
+
+
+def read_config(path: Path) -> Config:
+    try:
+        keys = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return Config.model_validate(keys, context=path.absolute().parent)
+    except OSError as error:
+        fault = f"{error.strerror}. Give --config, or set DICOMNODE_CONFIG"
+    except UnicodeDecodeError:
+        fault = "save the file as UTF-8"
+    except tomllib.TOMLDecodeError as error:
+        fault = f"not valid TOML: {error}"
+    except ValidationError as error:
+        fault = "; ".join(
+            f"{_key(item['loc'])}{item['msg'].removeprefix('Value error, ')}".replace(
+                "Extra inputs are not permitted", "unknown key"
+            )
+            for item in error.errors()
+            if item["loc"] != ("peers",) or error.error_count() == 1
+        )
+    raise Refusal(Code.INVALID_CONFIG, f"{path}: {fault}.")
+
+
+def _key(location: tuple[int | str, ...]) -> str:
+    parts = [f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in location]
+    return "".join(parts).removeprefix(".") + ": " * bool(parts)

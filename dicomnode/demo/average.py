@@ -1,0 +1,97 @@
+"""Computes the demo's average head: `python -m dicomnode.demo.average CASES`.
+
+No one scan serves as the template, so no one patient's face or anatomy comes through.
+"""
+
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import SimpleITK as sitk
+import typer
+
+from dicomnode import console
+from dicomnode.demo import AVERAGE_HEAD
+from inference import nifti
+from inference.geometry import Array, Geometry
+from inference.refusal import Code, Refusal
+from inference.resample import AIR_HU, resample
+
+MIN_CASES = 20
+_LANDMARKS = ("Bone_Mandible", "Brainstem", "Parotid_L", "Parotid_R")
+# Around the middle of the landmarks.
+_BOUNDS_MM = np.array([[-135.0, -125, -170], [135, 130, 85]])
+_SPACING_MM = 3.0
+_ROUNDS = 3
+
+app = console.new_app("Average many contoured CTs into the demo's head.")
+
+
+@app.command()
+def average(
+    cases: Annotated[Path, typer.Argument(exists=True, help="A folder of NIfTI cases.")],
+    output: Path = AVERAGE_HEAD,
+    most: Annotated[int, typer.Option(min=MIN_CASES, help="How many cases to use.")] = 30,
+) -> None:
+    found = (_centred(case) for case in sorted(cases.iterdir()) if case.is_dir())
+    heads = list(islice((head for head in found if head is not None), most))
+    if len(heads) < MIN_CASES:
+        reason = f"Only {len(heads)} of the {MIN_CASES} cases needed show a whole head and neck."
+        raise Refusal(Code.INVALID_INPUT, reason)
+    mean = np.mean(heads, 0)
+    for _ in range(_ROUNDS):
+        mean = _mean_after_registration(heads, mean)
+    grid = Geometry.upright(_BOUNDS_MM, [_SPACING_MM] * 3)
+    nifti.write_volume(output, np.where(mean < -950, AIR_HU, mean.round()).astype(np.int16), grid)
+    typer.echo(f"Wrote the mean of {len(heads)} cases to {output}")
+
+
+def _centred(case: Path) -> Array | None:
+    """The scan around its landmarks; None if it lacks one, or is too short."""
+    if (path := nifti.find_ct(case)) is None:
+        return None
+    volume = nifti.read_volume(path)
+    masks = nifti.read_masks(case, volume.geometry)
+    if not masks.keys() >= set(_LANDMARKS):
+        return None
+    bounds_mm = _BOUNDS_MM + np.mean([masks[n].centre_mm(volume.geometry) for n in _LANDMARKS], 0)
+    low_mm, high_mm = volume.geometry.bounds_mm()[:, 2]
+    if low_mm > bounds_mm[0, 2] or high_mm < bounds_mm[1, 2]:
+        return None
+    grid = Geometry.upright(bounds_mm, [_SPACING_MM] * 3)
+    return resample(volume.hu, volume.geometry, grid, fill=AIR_HU).clip(AIR_HU, 1500)
+
+
+def _mean_after_registration(heads: Sequence[Array], template: Array) -> Array:
+    total = np.zeros_like(template)
+    for head in heads:
+        fixed, moving, field = _contrast(template), _contrast(head), None
+        for shrink, steps in (4, 40), (2, 20), (1, 3):
+            pair = [sitk.BinShrink(image, [shrink] * 3) for image in (fixed, moving)]
+            demons = sitk.FastSymmetricForcesDemonsRegistrationFilter()
+            demons.SetNumberOfIterations(steps)
+            demons.SetStandardDeviations(1.3)
+            start = (
+                [sitk.Resample(field, pair[0], useNearestNeighborExtrapolator=True)]
+                if field
+                else []
+            )
+            field = demons.Execute(*pair, *start)
+        warp = sitk.DisplacementFieldTransform(field)
+        warped = sitk.Resample(
+            sitk.GetImageFromArray(head), warp, useNearestNeighborExtrapolator=True
+        )
+        total += sitk.GetArrayFromImage(warped)
+    return total / len(heads)
+
+
+def _contrast(hu: Array) -> sitk.Image:
+    """Air, fat, muscle and bone about equally far apart."""
+    levels = np.interp(hu, [-1000, -150, 100, 700], [0, 1, 2, 3])
+    return sitk.GetImageFromArray(levels.astype(np.float32))
+
+
+if __name__ == "__main__":
+    console.run(app)

@@ -1,0 +1,1 @@
+"""The durable jobs, and the worker process that runs them."""

@@ -1,0 +1,39 @@
+"""pynetdicom, set up so that no peer can stall it."""
+
+import socket
+
+from pynetdicom import AE, _config, evt
+
+MAX_PDU_BYTES = 2**20
+# Some senders ignore the agreed length and put a whole image into one PDU.
+_PDU_LIMIT_BYTES = 64 * 2**20
+
+# Its own log handlers decode every message, and would log patients.
+_config.LOG_HANDLER_LEVEL = "none"
+
+
+def new_entity(ae_title: str, timeout_s: float) -> AE:
+    entity = AE(ae_title)
+    entity.maximum_pdu_size = MAX_PDU_BYTES
+    entity.acse_timeout = entity.dimse_timeout = entity.network_timeout = timeout_s
+    entity.connection_timeout = min(timeout_s, 10)
+    return entity
+
+
+def tune_connection(event: evt.Event) -> None:
+    """For EVT_CONN_OPEN. pynetdicom reads 4 KB at a time, without a timeout or a limit."""
+    wrapper = event.assoc.dul.socket
+    if wrapper is None or (connection := wrapper.socket) is None:
+        return
+    connection.settimeout(event.assoc.network_timeout)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def receive(nr_bytes: int) -> bytearray:
+        if nr_bytes > _PDU_LIMIT_BYTES:
+            raise ConnectionError(f"a PDU of {nr_bytes} bytes is over the limit")
+        buffer, filled = bytearray(nr_bytes), 0
+        while filled < nr_bytes and (count := connection.recv_into(memoryview(buffer)[filled:])):
+            filled += count
+        return buffer if filled == nr_bytes else buffer[:filled]
+
+    wrapper.recv = receive  # type: ignore[method-assign]

@@ -1,0 +1,1 @@
+"""The data folder: received files, results, and the database that tracks them."""

@@ -1,0 +1,1 @@
+"""Alembic migrations, which `serve` applies as it starts."""
