@@ -1,43 +1,80 @@
-"""NIfTI volumes, and cases laid out as `ct.nii.gz` beside `segmentations/<organ>.nii.gz`."""
+"""NIfTI and NRRD volumes, and the folders that hold a CT with its masks.
 
-from collections.abc import Mapping
+Ours is `ct.nii.gz` beside `segmentations/<organ>.nii.gz`; docs/data.md lists the others.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 
-from inference.geometry import Array, Geometry, Volume, check_size
+from inference.geometry import Array, Geometry, Volume, box_shape, check_size, grown
 from inference.mask import Mask
+from inference.names import standard_name
 from inference.refusal import Code, Refusal
 from inference.resample import resample
 
-SUFFIXES = (".nii.gz", ".nii")
+SUFFIXES = (".nii.gz", ".nii", ".seg.nrrd", ".nrrd", ".nhdr")
 MASK_FOLDER = "segmentations"
+PSEUDO_FOLDER = "pseudo-contours"
+MASK_FOLDERS = (MASK_FOLDER, "structures")
+_MOST_LABELS = 255
+# In order of preference: ours, then DeepMind's, HaN-Seg's, PDDCA's, SegRap's and StructSeg's.
+_CT_STEMS = ("ct", "ct_image", ".*_img_ct", "img", "image", "data")
+_OTHER_IMAGES = re.compile(rf"{'|'.join(_CT_STEMS)}|.*_img_.*|image_.*|(rt)?dose|mri?|pet", re.I)
 
 
 def stem(path: Path) -> str | None:
-    """The name without its NIfTI suffix; None for any other file."""
+    """The name without its NIfTI or NRRD suffix; None for any other file."""
     suffix = next((s for s in SUFFIXES if path.name.lower().endswith(s)), None)
     return path.name[: -len(suffix)] if suffix and not path.name.startswith(".") else None
 
 
 def find_ct(case: Path) -> Path | None:
-    return next((path for path in sorted(case.iterdir()) if (stem(path) or "").lower() == "ct"), None)
+    files = sorted(case.iterdir())
+    named = (p for ct in _CT_STEMS for p in files if re.fullmatch(ct, stem(p) or "", re.I))
+    return next(named, None)
+
+
+def find_masks(case: Path) -> list[Path]:
+    """The files in the case's mask folder or, if it has none, those beside its images."""
+    entries = sorted(case.iterdir())
+    if folders := [p for p in entries if p.name.lower() in MASK_FOLDERS and p.is_dir()]:
+        return [path for folder in folders for path in sorted(folder.iterdir()) if stem(path)]
+    return [path for path in entries if (name := stem(path)) and not _OTHER_IMAGES.fullmatch(name)]
+
+
+def read_geometry(path: Path) -> Geometry:
+    with _opened(path) as (_, geometry):
+        return geometry
 
 
 def read_volume(path: Path) -> Volume:
-    return Volume(*_read(path))
+    with _opened(path) as (reader, geometry):
+        if reader.GetNumberOfComponents() > 1:
+            raise Refusal(Code.INVALID_INPUT, f"{path} is no CT: it has several values per voxel.")
+        return Volume(sitk.GetArrayFromImage(reader.Execute()), geometry)
 
 
 def read_masks(case: Path, geometry: Geometry) -> dict[str, Mask]:
     """The case's contoured organs on `geometry`. An empty file counts as not contoured."""
-    masks = {}
-    for path in sorted((case / MASK_FOLDER).glob("*")):
-        if name := stem(path):
-            values, own = _read(path)
-            if mask := Mask.of(resample(values > 0, own, geometry) > 0.5):
-                masks[name] = mask
-    return masks
+    return {name: mask for path in find_masks(case) for name, mask in read_rois(path, geometry)}
+
+
+def read_rois(path: Path, geometry: Geometry) -> Iterator[tuple[str, Mask]]:
+    """What one file holds, on `geometry`, under the names that it gives."""
+    with _opened(path) as (reader, own):
+        image = reader.Execute()
+    layers = sitk.GetArrayViewFromImage(image).reshape(*own.shape_zyx, -1)
+    for name, voxels in _regions(path, image, layers):
+        if mask := Mask.of(voxels):
+            if not (moved := _onto(mask, own, geometry)):
+                reason = f"{path} covers no voxel of its CT. Save it on the CT's grid."
+                raise Refusal(Code.INVALID_INPUT, reason)
+            yield name, moved
 
 
 def write_volume(path: Path, values: Array, geometry: Geometry) -> None:
@@ -66,7 +103,40 @@ def write_masks(case: Path, masks: Mapping[str, Mask], geometry: Geometry) -> No
         write_volume(case / MASK_FOLDER / f"{name}.nii.gz", voxels, geometry)
 
 
-def _read(path: Path) -> tuple[Array, Geometry]:
+def _regions(path: Path, image: sitk.Image, layers: Array) -> Iterator[tuple[str, Array]]:
+    """3D Slicer's segments, the values of a label map, or the one organ that names the file."""
+    name = re.sub(r".*_OAR_", "", stem(path) or path.stem)
+    tags = {key: image.GetMetaData(key) for key in image.GetMetaDataKeys()}
+    segments = [key.removesuffix("Name") for key in tags if re.fullmatch(r"Segment\d+_Name", key)]
+    if len(segments) > 1:
+        for number, key in enumerate(segments):
+            # Before Slicer 4.11, each segment had a layer of its own.
+            layer, value = tags.get(f"{key}Layer", number), tags.get(f"{key}LabelValue", 1)
+            yield tags[f"{key}Name"], layers[..., int(layer)] == int(value)
+        return
+    voxels = layers[..., 0]
+    values = np.unique(voxels[voxels != 0])
+    whole = (values == values.round()).all()
+    too_many = len(values) > _MOST_LABELS and (whole or values[-1] > 1)
+    if layers.shape[-1] > 1 or too_many or values.min(initial=0) < -0.5:
+        raise Refusal(Code.INVALID_INPUT, f"{path} is an image, not a mask. Move it elsewhere.")
+    if name.lower() in ("label", "labels") or (
+        whole and len(values) > 1 and not standard_name(name)
+    ):
+        yield from ((f"label {value:g}", voxels == value) for value in values)
+    else:
+        yield name, voxels > (0 if whole else 0.5)
+
+
+def _onto(mask: Mask, source: Geometry, target: Geometry) -> Mask | None:
+    box = target.box_around(grown(source.bounds_mm(mask.box), source.spacing_zyx_mm.max()))
+    if not all(box_shape(box)):
+        return None
+    return Mask.of(resample(mask.voxels, source.cropped(mask.box), target, box) > 0.5, box)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[sitk.ImageFileReader, Geometry]]:
     reader = sitk.ImageFileReader()
     reader.SetFileName(str(path))
     try:
@@ -76,7 +146,8 @@ def _read(path: Path) -> tuple[Array, Geometry]:
         steps_mm = (np.reshape(reader.GetDirection(), (3, 3)) * reader.GetSpacing()).T
         geometry = Geometry.regular(reader.GetOrigin(), steps_mm[::-1], reader.GetSize()[::-1])
         check_size(geometry)
-        return sitk.GetArrayFromImage(reader.Execute()), geometry
+        yield reader, geometry
     except RuntimeError as error:
         detail = str(error).strip().splitlines()[-1]
-        raise Refusal(Code.DAMAGED_FILE, f"{path} cannot be read as NIfTI: {detail}") from error
+        reason = f"{path} cannot be read as NIfTI or NRRD: {detail}"
+        raise Refusal(Code.DAMAGED_FILE, reason) from error
