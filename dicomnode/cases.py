@@ -1,0 +1,331 @@
+"""Contoured cases in an archive: TPS exports in any layout, and NIfTI or NRRD folders.
+
+`find_cases` keeps nothing but paths and identifiers, and `Case.read` loads one case, so memory
+does not grow with the archive.
+"""
+
+import hashlib
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from pydicom import uid
+
+from dicomnode.dicom.files import read_dataset, text
+from dicomnode.dicom.folder import files_below, is_dicom
+from dicomnode.dicom.header import Header, read_header
+from dicomnode.dicom.patient import Patient
+from dicomnode.dicom.stack import build_stack
+from dicomnode.dicom.suitability import CT_CLASSES
+from dicomnode.rtstruct.fill import fill
+from dicomnode.rtstruct.read import read_structure_set
+from dicomnode.rtstruct.write import MANUFACTURER
+from dicomnode.scans import Scan
+from inference import nifti
+from inference.geometry import Geometry, Volume
+from inference.mask import Mask
+from inference.names import Names, plain_name
+from inference.refusal import Code, Refusal
+
+PATIENT_FILE = "patient.txt"
+
+
+@dataclass(frozen=True, eq=False)
+class Contours:
+    """`masks` by organ; one that it lacks is unknown. `unmatched` ROI names spell no organ."""
+
+    masks: dict[str, Mask]
+    unmatched: list[str]
+    notes: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """Contours, and the CT that they were drawn on if the archive has it.
+
+    `name` is the path below the archive's root, as `segment` names its output. All scans of one
+    person share `patient`. `ct` is one volume file or a series' slices, `files` one RTSTRUCT or
+    the masks. `draft` marks a structure set that dicomnode wrote and nobody approved.
+    """
+
+    root: Path
+    name: Path
+    patient: str
+    ct: tuple[str, ...]
+    files: tuple[Path, ...]
+    series_uids: frozenset[str] = frozenset()
+    frame_uids: frozenset[str] = frozenset()
+    draft: bool = False
+
+    def __str__(self) -> str:
+        return str(self.root / self.name)
+
+    @property
+    def is_dicom(self) -> bool:
+        return bool(self.files) and not nifti.stem(self.files[0])
+
+    @property
+    def states_patient(self) -> bool:
+        """False where `patient` is merely the folder's name."""
+        return self.is_dicom or (self.root / self.name / PATIENT_FILE).exists()
+
+    @cached_property
+    def ct_digest(self) -> str:
+        """The same for every copy of the scan."""
+        identity = repr(sorted(self.series_uids)).encode()
+        return _digest(identity if self.is_dicom else Path(self.ct[0]).read_bytes())
+
+    @cached_property
+    def digest(self) -> str:
+        """The same for every copy of the case; it changes when a contour does."""
+        parts = [f"{'' if self.is_dicom else p.name} {_digest(p.read_bytes())}" for p in self.files]
+        return _digest(repr([self.ct_digest, parts]).encode())
+
+    def read(self, names: Names) -> tuple[Volume, Contours]:
+        """A series with a missing slice, cone-beam CT and the like are refused."""
+        volume, _ = Scan(self.name, self._headers() if self.is_dicom else Path(self.ct[0])).read()
+        return volume, self.read_contours(volume.geometry, names)
+
+    def read_geometry(self) -> Geometry:
+        """The CT's grid, without its pixels."""
+        if not self.is_dicom:
+            return nifti.read_geometry(Path(self.ct[0]))
+        return build_stack(self._headers(), force=True).geometry
+
+    def read_contours(self, geometry: Geometry, names: Names) -> Contours:
+        """Somebody chose to save each mask file, so its name is an organ even if unmatched.
+
+        A structure set also holds targets, margins and couches: there `names` decides.
+        """
+        drawn: dict[str, list[tuple[str, Mask]]] = defaultdict(list)
+        unmatched = []
+        for name, mask in self._rois(geometry, names):
+            if not (organ := names.organ(name)):
+                unmatched.append(name)
+            if mask:
+                drawn[organ or plain_name(name)].append((name, mask))
+        masks, notes = {}, []
+        for organ, rivals in drawn.items():
+            exact = [mask for name, mask in rivals if name == organ]
+            first, *others = exact or [mask for _, mask in rivals]
+            listed = " and ".join(repr(name) for name, _ in rivals)
+            if not all(_equal(first, other) for other in others):
+                notes.append(f"{listed} each mean {organ}, so it is left out. Ignore all but one.")
+                continue
+            masks[organ] = first
+            if exact and len(rivals) > 1:
+                notes.append(f"{listed} each mean {organ}; {organ!r} is used.")
+        return Contours(masks, unmatched, notes)
+
+    def _rois(self, geometry: Geometry, names: Names) -> Iterator[tuple[str, Mask | None]]:
+        if not self.is_dicom:
+            for path in self.files:
+                yield from (r for r in nifti.read_rois(path, geometry) if not names.ignores(r[0]))
+            return
+        for roi in read_structure_set(self.files[0]).rois:
+            here = not self.frame_uids or roi.frame_of_reference_uid in ("", *self.frame_uids)
+            if here and roi.contours_mm and not names.ignores(roi.name):
+                yield roi.name, fill(roi.contours_mm, geometry) if names.organ(roi.name) else None
+
+    def _headers(self) -> list[Header]:
+        return [read_header(Path(path)) for path in self.ct]
+
+
+@dataclass(frozen=True)
+class Archive:
+    """`notes` say what was passed over, and why."""
+
+    cases: list[Case] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, eq=False)
+class _Series:
+    first: Header
+    paths: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class _Drawn:
+    """A structure set without its contours. The highest `rank` serves its CT."""
+
+    case: Case
+    patient: Patient
+    rejected: bool
+    rank: tuple[bool, bool, str]
+
+
+def find_training_cases(roots: Sequence[Path]) -> Archive:
+    """The cases that a model may learn from or be scored on: with a CT, no drafts, each once."""
+    cases: dict[str, Case] = {}
+    notes = []
+    for root in roots:
+        archive = find_cases(root)
+        faults = {case: fault for case in archive.cases if (fault := _unfit(case))}
+        passed = archive.notes + [f"{case.files[0]}: {fault}" for case, fault in faults.items()]
+        if len(faults) == len(archive.cases):
+            reason = f"No CT with contours in or below {root}."
+            raise Refusal(Code.INVALID_INPUT, " ".join([reason, *passed[:3]]))
+        notes += passed
+        for case in archive.cases:
+            if case not in faults and (first := cases.setdefault(case.digest, case)) is not case:
+                notes.append(f"{case}: a copy of {first}.")
+    return Archive(list(cases.values()), notes)
+
+
+def find_cases(root: Path, without: Sequence[Path] = ()) -> Archive:
+    """All contours at or below `root`, with or without their CT. It may be a single file.
+
+    The files and folders in `without` are passed over where they lie below `root`.
+    """
+    left_out = {path.resolve() for path in without if root.resolve() in path.resolve().parents}
+    archive = Archive()
+    folders: dict[Path, None] = {}
+    series: dict[str, _Series] = {}
+    drawn = []
+    if root.is_file() and nifti.stem(root):
+        return Archive([Case(root, Path(), root.resolve().parent.name, (), (root,))])
+    for path in [root] if root.is_file() else files_below(root):
+        if left_out and left_out & {path.resolve(), *path.resolve().parents}:
+            continue
+        if nifti.stem(path):
+            inside = path.parent.name.lower() in nifti.MASK_FOLDERS and path.parent != root
+            folders[path.parent.parent if inside else path.parent] = None
+        elif is_dicom(path):
+            header = read_header(path)
+            if header.sop_class_uid == uid.RTStructureSetStorage:
+                try:
+                    drawn.append(_read_drawn(root, header))
+                except Refusal as refusal:
+                    archive.notes.append(f"{path}: {refusal.reason}")
+            elif header.sop_class_uid in CT_CLASSES and _is_slice(header):
+                series.setdefault(header.series_uid, _Series(header, [])).paths.append(str(path))
+            elif header.refusal and header.refusal.code is Code.DAMAGED_FILE:
+                archive.notes.append(f"{path}: {header.refusal.reason}")
+    for folder in folders:
+        _add_folder(root, folder, archive)
+    _add_exports(root, list(series.values()), drawn, archive)
+    archive.cases.sort(key=lambda case: case.name)
+    return archive
+
+
+def _unfit(case: Case) -> str:
+    if case.draft:
+        return "drawn by a model and not approved."
+    return "" if case.ct else "no CT of this patient, series and frame of reference was found."
+
+
+def _is_slice(header: Header) -> bool:
+    """A damaged slice stays with its series, which is then refused and not read with a hole."""
+    passed_over = header.refusal and header.refusal.code in (Code.LOCALIZER, Code.NOT_PLANNING_CT)
+    return bool(header.series_uid) and not passed_over
+
+
+def _add_folder(root: Path, folder: Path, archive: Archive) -> None:
+    if folder.resolve().name == nifti.PSEUDO_FOLDER:
+        archive.notes.append(f"{folder}: pseudo-contours, which no person drew.")
+        return
+    if not (masks := nifti.find_masks(folder)):
+        archive.notes.append(f"{folder}: no masks.")
+        return
+    key = folder / PATIENT_FILE
+    patient = key.read_text("utf-8-sig", "replace").strip() if key.exists() else ""
+    ct = (str(path),) if (path := nifti.find_ct(folder)) else ()
+    name = folder.relative_to(root)
+    archive.cases.append(Case(root, name, patient or folder.resolve().name, ct, tuple(masks)))
+
+
+def _read_drawn(root: Path, header: Header) -> _Drawn:
+    found = read_structure_set(header.path)
+    approved = found.approval == "APPROVED"
+    draft = not approved and text(read_dataset(header.path), "Manufacturer") == MANUFACTURER
+    name = header.path.relative_to(root)
+    case = Case(
+        root,
+        name.with_suffix("") if name.suffix.lower() == ".dcm" else name,
+        _patient_key(header),
+        ct=(),
+        files=(header.path,),
+        series_uids=found.series_uids,
+        frame_uids=frozenset(found.frame_of_reference_uids - {""}),
+        draft=draft,
+    )
+    # A file that is named outright is wanted, whatever its status.
+    rejected = found.approval == "REJECTED" and header.path != root
+    empty = not any(roi.contours_mm for roi in found.rois)
+    return _Drawn(case, found.patient, rejected, (not (draft or empty), approved, found.written))
+
+
+def _add_exports(root: Path, series: list[_Series], drawn: list[_Drawn], archive: Archive) -> None:
+    rivals: dict[object, list[_Drawn]] = defaultdict(list)
+    for each in drawn:
+        matches = [ct for ct in series if _belongs(each, ct.first)]
+        if each.rejected:
+            archive.notes.append(f"{each.case.files[0]}: marked REJECTED.")
+        elif len(matches) > 1:
+            archive.notes.append(
+                f"{each.case.files[0]}: fits {len(matches)} CTs. Keep one of them."
+            )
+        else:
+            alone = (each.case.patient, each.case.series_uids or each)
+            rivals[matches[0] if matches else alone].append(each)
+    names = _series_names(root, series)
+    archive.notes.extend(
+        f"{root / names[ct]}: no structure set." for ct in series if ct not in rivals
+    )
+    for ct, own in rivals.items():
+        case, *others = (each.case for each in sorted(own, key=lambda d: d.rank, reverse=True))
+        archive.notes.extend(
+            f"{other.files[0]}: {case.files[0].name} is used for this CT instead."
+            for other in others
+        )
+        if isinstance(ct, _Series):
+            case = replace(
+                case,
+                name=names[ct],
+                ct=tuple(ct.paths),
+                series_uids=frozenset([ct.first.series_uid]),
+                frame_uids=frozenset([ct.first.frame_of_reference_uid]),
+            )
+        archive.cases.append(case)
+
+
+def _belongs(drawn: _Drawn, ct: Header) -> bool:
+    """Whatever both sides state must agree, and they must share a series or a frame."""
+    case, own, other = drawn.case, drawn.patient, ct.patient
+    stated = (own.issuer, other.issuer), (own.birth_date, other.birth_date), (own.sex, other.sex)
+    return (
+        bool(case.series_uids or case.frame_uids)
+        and ct.series_uid in (case.series_uids or [ct.series_uid])
+        and ct.frame_of_reference_uid in (case.frame_uids or [ct.frame_of_reference_uid])
+        and own.id == other.id
+        and all(first == second for first, second in stated if first and second)
+    )
+
+
+def _series_names(root: Path, series: list[_Series]) -> dict[_Series, Path]:
+    """As `find_scans` names them: the folder, and a number where series share one."""
+    folders = {ct: Path(os.path.commonpath([Path(p).parent for p in ct.paths])) for ct in series}
+    counts, taken = Counter(folders.values()), Counter[Path]()
+    names = {}
+    for ct, folder in folders.items():
+        taken[folder] += 1
+        numbered = folder / f"series-{taken[folder]}" if counts[folder] > 1 else folder
+        names[ct] = numbered.relative_to(root)
+    return names
+
+
+def _patient_key(header: Header) -> str:
+    """Without the issuer, which exports often drop: a split may join two people, never part one."""
+    return header.patient.id or header.patient.name or header.study_uid or str(header.path)
+
+
+def _equal(first: Mask, second: Mask) -> bool:
+    return first.box == second.box and bool((first.voxels == second.voxels).all())
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
