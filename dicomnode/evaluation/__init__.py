@@ -1,0 +1,1 @@
+"""Scoring contours against a reference, for one case or a cohort."""

@@ -1,0 +1,90 @@
+"""How well one contour matches its reference. docs/evaluation.md defines each figure."""
+
+import numpy as np
+
+from dicomnode.evaluation.surface import outlines, surface
+from inference.geometry import Geometry
+from inference.mask import Mask
+
+Figures = dict[str, float]
+
+# Each metric's key in CSV and JSON, and its heading.
+METRICS = {
+    "dice": "Dice",
+    "false_positive_dice": "FPD",
+    "false_negative_dice": "FND",
+    "hd95_mm": "HD95 mm",
+    "mean_surface_distance_mm": "MSD mm",
+    "average_surface_distance_mm": "ASD mm",
+    "surface_dice": "sDice",
+    "added_path_length_mm": "APL mm",
+    "volume_error_ml": "Error ml",
+}
+DISTANCES = (
+    *("hd95_mm", "mean_surface_distance_mm", "average_surface_distance_mm"),
+    *("reference_to_prediction_mm", "prediction_to_reference_mm"),
+)
+# The distances of a missed organ: the length of a head and neck, worse than any real attempt.
+MISS_MM = 300.0
+# Files store spacing in single precision, so two steps of 1 mm may come to just over 2 mm.
+_ROUNDING_MM = 1e-4
+
+
+def measure(
+    reference: Mask, prediction: Mask | None, geometry: Geometry, tolerance_mm: float
+) -> Figures:
+    """All METRICS, both volumes and both directed distances, for two masks on `geometry`."""
+    reach_mm = tolerance_mm + _ROUNDING_MM
+    return {
+        **_overlap(reference, prediction, geometry),
+        **_distances(reference, prediction, geometry, reach_mm),
+        "added_path_length_mm": _added_path_mm(reference, prediction, geometry, reach_mm),
+    }
+
+
+def _overlap(reference: Mask, prediction: Mask | None, geometry: Geometry) -> Figures:
+    reference_ml, prediction_ml, shared_ml = reference.volume_ml(geometry), 0.0, 0.0
+    if prediction:
+        prediction_ml = prediction.volume_ml(geometry)
+        shared = Mask.of(reference.voxels & prediction.within(reference.box), reference.box)
+        shared_ml = shared.volume_ml(geometry) if shared else 0.0
+    mean_ml = (reference_ml + prediction_ml) / 2
+    return {
+        "dice": shared_ml / mean_ml,
+        "false_positive_dice": max(prediction_ml - shared_ml, 0) / mean_ml,
+        "false_negative_dice": max(reference_ml - shared_ml, 0) / mean_ml,
+        "reference_ml": reference_ml,
+        "prediction_ml": prediction_ml,
+        "volume_error_ml": prediction_ml - reference_ml,
+    }
+
+
+def _distances(
+    reference: Mask, prediction: Mask | None, geometry: Geometry, reach_mm: float
+) -> Figures:
+    if prediction is None:
+        return {**dict.fromkeys(DISTANCES, MISS_MM), "surface_dice": 0.0}
+    wanted, drawn = surface(reference, geometry), surface(prediction, geometry)
+    there_mm, back_mm = wanted.distances_mm(drawn), drawn.distances_mm(wanted)
+    directed_mm = np.average(there_mm, 0, wanted.sizes), np.average(back_mm, 0, drawn.sizes)
+    pooled_mm, areas_mm2 = np.r_[there_mm, back_mm], np.r_[wanted.sizes, drawn.sizes]
+    distances_mm = (
+        np.percentile(pooled_mm, 95, weights=areas_mm2, method="inverted_cdf"),
+        np.mean(directed_mm),
+        np.average(pooled_mm, weights=areas_mm2),
+        *directed_mm,
+    )
+    return {
+        **dict(zip(DISTANCES, map(float, distances_mm), strict=True)),
+        "surface_dice": float(np.average(pooled_mm <= reach_mm, weights=areas_mm2)),
+    }
+
+
+def _added_path_mm(
+    reference: Mask, prediction: Mask | None, geometry: Geometry, reach_mm: float
+) -> float:
+    wanted = outlines(reference, geometry)
+    if prediction is None:
+        return float(wanted.sizes.sum())
+    distances_mm = wanted.distances_mm(outlines(prediction, geometry), reach_mm)
+    return float(wanted.sizes[distances_mm > reach_mm].sum())
