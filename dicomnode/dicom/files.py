@@ -6,9 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pydicom
-from pydicom import Dataset, uid
+from pydicom import DataElement, Dataset, uid
+from pydicom.dataelem import RawDataElement
 
 from inference.refusal import Code, Refusal
+
+_UNDEFINED_LENGTH = 0xFFFFFFFF
 
 # Real scanners break the rules for values daily, and pydicom's warnings quote patient data.
 pydicom.config.settings.reading_validation_mode = pydicom.config.IGNORE
@@ -45,5 +48,13 @@ def damaged(path: Path, detail: str) -> Refusal:
     )
 
 
+def is_cut(element: DataElement | RawDataElement | None) -> bool:
+    """pydicom reads a file that ends inside a value without complaint."""
+    if not isinstance(element, RawDataElement) or element.length == _UNDEFINED_LENGTH:
+        return False
+    return len(element.value or b"") < element.length
+
+
 def text(dataset: Dataset, keyword: str) -> str:
-    return str(dataset.get(keyword) or "").strip()
+    """Empty if the value is missing, or only partly there."""
+    return "" if is_cut(dataset.get_item(keyword)) else str(dataset.get(keyword) or "").strip()

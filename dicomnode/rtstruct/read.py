@@ -7,13 +7,12 @@ from pathlib import Path
 import numpy as np
 from pydicom import Dataset, uid
 
-from dicomnode.dicom.files import damage_refused, damaged, read_dataset, text
+from dicomnode.dicom.files import damage_refused, damaged, is_cut, read_dataset, text
 from dicomnode.dicom.patient import Patient
 from inference.geometry import Array
 from inference.refusal import Code, Refusal
 
 _CONTOUR_DATA = 0x30060050
-_UNDEFINED_LENGTH = 0xFFFFFFFF
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,10 +69,8 @@ def read_structure_set(path: Path) -> StructureSet:
 
 
 def _check_whole(dataset: Dataset, path: Path) -> None:
-    """pydicom reads a truncated file without complaint, and its last organs would be lost."""
     for element in dataset.elements():
-        length = getattr(element, "length", _UNDEFINED_LENGTH)
-        if length != _UNDEFINED_LENGTH and len(element.value or b"") < length:
+        if is_cut(element):
             raise damaged(path, f"it ends inside {element.tag}")
     for keyword in "StructureSetROISequence", "ROIContourSequence":
         if keyword not in dataset:

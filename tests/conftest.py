@@ -1,0 +1,76 @@
+"""Real scans and other people's tools. Without them a test skips, except in CI, where it fails."""
+
+import os
+import shutil
+import tarfile
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+from hypothesis import settings
+
+ROOT = Path(__file__).parent.parent
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+pytest.register_assert_rewrite("tests.rig")
+
+
+def lacking(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """`$DICOMNODE_TEST_DATA`, or `shared/data` beside the checkout."""
+    places = [os.environ.get("DICOMNODE_TEST_DATA"), *(up / "shared/data" for up in ROOT.parents)]
+    found = [Path(place) for place in places if place and Path(place).is_dir()]
+    return found[0] if found else lacking("the real scans are absent: see docs/development.md")
+
+
+@pytest.fixture(scope="session")
+def data(shared_data):
+    """The archives of real DICOM, unpacked once."""
+    cache = ROOT / ".cache/data"
+    cache.mkdir(parents=True, exist_ok=True)
+    with FileLock(cache / ".lock"):
+        for archive in shared_data.glob("*.tar.xz"):
+            name = archive.name.removesuffix(".tar.xz")
+            if not (cache / name).exists():
+                with tarfile.open(archive) as tar:
+                    tar.extractall(cache / ".partial", filter="data")
+                (cache / ".partial" / name).rename(cache / name)
+    return cache
+
+
+@pytest.fixture(scope="session")
+def tool():
+    """The path of a system program. pynetdicom installs namesakes of dcmtk's, which do not count."""
+
+    def find(name):
+        return shutil.which(name, path="/usr/bin:/usr/sbin") or lacking(f"{name} is not installed")
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def engine():
+    from inference.device import Device
+    from inference.engine import Engine
+    from inference.manifest import STARTER_MODEL
+
+    return Engine(STARTER_MODEL, Device.CPU)
+
+
+@pytest.fixture(scope="session")
+def head():
+    """The demo's average head, in 3 mm voxels."""
+    from dicomnode.demo import AVERAGE_HEAD
+    from inference import nifti
+
+    return nifti.read_volume(AVERAGE_HEAD)
+
+
+@pytest.fixture(scope="session")
+def head_found(engine, head):
+    return engine.segment(head)

@@ -1,0 +1,25 @@
+import pytest
+
+from dicomnode.completeness import Ending
+from dicomnode.store import arrivals
+from dicomnode.store.database import migrate, open_database
+
+
+@pytest.mark.parametrize(
+    ("first_ending", "new_in_second", "splits"),
+    [(Ending.RELEASED, 5, True), (Ending.RELEASED, 0, False), (Ending.ABORTED, 5, False)],
+)
+def test_a_peer_that_adds_to_a_finished_series_is_known_to_split(
+    tmp_path, first_ending, new_in_second, splits
+):
+    database = open_database(tmp_path)
+    migrate(database)
+    with database.begin() as connection:
+        for ending, new in (first_ending, 5), (Ending.RELEASED, new_in_second):
+            tally = arrivals.open_arrival(
+                connection, arrivals.Subject("1.2", "CT", "", ""), "CT", 0
+            )
+            tally.new = new
+            assert arrivals.close_arrival(connection, tally, ending, on_disk=5)
+        assert arrivals.has_split_lately(connection, "CT") is splits
+        assert not arrivals.has_split_lately(connection, "OTHER")

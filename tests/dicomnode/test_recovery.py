@@ -1,0 +1,116 @@
+"""Nothing acknowledged is lost, whatever stops."""
+
+import json
+import os
+import signal
+import socket
+
+import pytest
+from pydicom import uid
+
+from tests.rig.cts import noise, slices_of
+from tests.rig.node import HOST, Node, Tps, eventually, free_port, referenced_images
+
+
+def worker_at_work(node, ct, other_than=None):
+    def find():
+        pid = node.status()["worker_pid"]
+        return pid != other_than and node.entry(ct).get("state") == "contouring" and pid
+
+    return node.until(find)
+
+
+def test_a_result_outlives_a_failing_tps_and_a_restart(tmp_path, head):
+    tps, ct = Tps([uid.ExplicitVRLittleEndian]), slices_of(head)
+    node = Node(tmp_path, tps.port, extra='[peers.rois.Body]\nname = "BODY"\ntype = "EXTERNAL"')
+    with node:
+        node.send(ct)
+        node.until(lambda: "cannot be reached" in (node.entry(ct)["reason"] or ""))
+        assert node.command("status").returncode == 1
+    down = node.command("status", "--json")
+    assert (down.returncode, json.loads(down.stdout)["up"]) == (2, False)
+
+    tps.answers = [0xA700, None, 0xB000]
+    with tps, node:
+        entry = node.reaches(ct, "delivered")
+    assert len(tps.offered) == 3 and len(set(tps.offered)) == 1
+    assert "0xB000" in entry["results"][0]["problem"]
+    (result,) = tps.stored
+    assert result.StructureSetROISequence[-1].ROIName == "BODY"
+    assert result.RTROIObservationsSequence[-1].RTROIInterpretedType == "EXTERNAL"
+
+
+def test_killing_the_node_while_it_receives_or_contours_loses_nothing(tmp_path, head):
+    ct = slices_of(head)
+    with Tps() as tps:
+        node = Node(tmp_path, tps.port)
+        with node, node.sending(ct[:40]):
+            node.process.kill()
+        with node:
+            node.send(ct[40:])
+            worker = worker_at_work(node, ct)
+            node.process.kill()
+            os.kill(worker, signal.SIGKILL)
+        with node:
+            node.reaches(ct, "delivered")
+    (result,) = tps.stored
+    assert len(referenced_images(result)) == len(ct)
+
+
+def test_a_scan_that_keeps_killing_the_worker_is_set_aside(tmp_path, head):
+    ct, worker = slices_of(head), None
+    with Tps() as tps, Node(tmp_path, tps.port) as node:
+        node.send(ct)
+        for _ in range(3):
+            worker = worker_at_work(node, ct, other_than=worker)
+            os.kill(worker, signal.SIGKILL)
+        entry = node.reaches(ct, "failed")
+        assert entry["code"] == "worker-failed" and not tps.stored
+        assert node.command("force", entry["id"]).returncode == 0
+        node.reaches(ct, "delivered")
+
+
+def test_a_worker_that_hangs_is_replaced(tmp_path, head):
+    ct = slices_of(head)
+    with Node(tmp_path, free_port(), job_timeout_s=2) as node:
+        node.send(ct)
+        worker = worker_at_work(node, ct)
+        os.kill(worker, signal.SIGSTOP)
+        node.until(lambda: node.status()["worker_pid"] not in (None, worker))
+    assert "worker-hung" in node.log()
+
+
+def test_a_slice_that_cannot_be_written_is_not_acknowledged(tmp_path):
+    slices = slices_of(noise())
+    with Node(tmp_path, free_port()) as node, node.sending(slices[:1]) as association:
+        (node.data_dir / "partial").rmdir()
+        assert association.send_c_store(slices[1]).Status == 0xA700
+        (node.data_dir / "partial").mkdir()
+        assert association.send_c_store(slices[1]).Status == 0
+
+
+def test_sigterm_stops_node_and_worker_despite_open_connections(tmp_path):
+    with Node(tmp_path, free_port(), network_timeout_s=600) as node:
+        worker = node.status()["worker_pid"]
+        with (
+            socket.create_connection((HOST, node.port)),
+            socket.create_connection((HOST, node.port)) as stalled,
+            node.sending(slices_of(noise())),
+        ):
+            stalled.sendall(b"\x01\x00\x00\x00\x10\x00half")
+            node.process.terminate()
+            assert node.process.wait(60) == 0
+    with pytest.raises(ProcessLookupError):
+        eventually(lambda: os.kill(worker, 0))
+
+
+@pytest.mark.parametrize(
+    ("keys", "extra", "message"),
+    [
+        ({"model": "nowhere"}, "", "invalid-model"),
+        ({}, "[peers.rois.Parotid]\nname = 'P'", "styles Parotid, but the model draws"),
+    ],
+)
+def test_a_node_that_cannot_work_does_not_start(tmp_path, keys, extra, message):
+    refused = Node(tmp_path, free_port(), extra=extra, **keys).command("serve")
+    assert refused.returncode == 2 and message in refused.stderr

@@ -1,0 +1,1 @@
+"""What the tests build on: CT series, a node in its own process, and a scripted TPS."""

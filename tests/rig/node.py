@@ -1,0 +1,149 @@
+"""A real node in its own process, and the peers around it, all on loopback."""
+
+import io
+import json
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+from pydicom import dcmread, uid
+from pynetdicom import evt
+
+from dicomnode.config import read_config
+from dicomnode.network.entity import new_entity, tune_connection
+from dicomnode.status import read_status
+
+HOST = "127.0.0.1"
+PATIENCE_S = 240
+
+
+def dicomnode(*arguments, **options):
+    command = [sys.executable, "-m", "dicomnode", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+
+
+def free_port():
+    with socket.create_server((HOST, 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def eventually(test, explain=lambda: ""):
+    deadline = time.monotonic() + PATIENCE_S
+    while not (result := test()):
+        assert time.monotonic() < deadline, explain()
+        time.sleep(0.1)
+    return result
+
+
+class Tps:
+    """Stores what it is sent. `answers` are the statuses of its next replies; None aborts."""
+
+    def __init__(self, syntaxes=None):
+        self.port, self.syntaxes = free_port(), syntaxes
+        self.offered, self.stored, self.answers = [], [], []
+
+    def __enter__(self):
+        self._entity = new_entity("TPS", PATIENCE_S)
+        self._entity.add_supported_context(uid.RTStructureSetStorage, self.syntaxes)
+        handlers = [(evt.EVT_C_STORE, self._store)]
+        self._entity.start_server((HOST, self.port), block=False, evt_handlers=handlers)
+        return self
+
+    def __exit__(self, *_):
+        self._entity.shutdown()
+
+    def _store(self, event):
+        file = event.encoded_dataset()
+        self.offered.append(file)
+        status = self.answers.pop(0) if self.answers else 0
+        if status is None:
+            event.assoc.abort()
+        elif status in (0, 0xB000):
+            self.stored.append(dcmread(io.BytesIO(file)))
+        return status or 0
+
+    def results_for(self, slices):
+        return [one for one in self.stored if one.StudyInstanceUID == slices[0].StudyInstanceUID]
+
+
+class Node:
+    """Each of `senders` is a scanner that sends to the TPS. `extra` is appended to the config."""
+
+    def __init__(self, folder, tps_port, senders=("CT",), extra="", **keys):
+        self.port, self.path, self.log_path = free_port(), folder / "node.toml", folder / "log"
+        self.data_dir = folder / "data"
+        keys = {"port": self.port, "data_dir": "data", "device": "cpu", "quiet_s": 2} | keys
+        peers = [{"ae_title": title, "host": HOST, "send_to": ["TPS"]} for title in senders]
+        peers.append({"ae_title": "TPS", "host": HOST, "port": tps_port})
+        tables = [("[node]", keys), *(("[[peers]]", peer) for peer in peers)]
+        lines = [
+            line
+            for title, values in tables
+            for line in (title, *(f"{key} = {json.dumps(value)}" for key, value in values.items()))
+        ]
+        self.path.write_text("\n".join([*lines, extra]))
+
+    def __enter__(self):
+        with self.log_path.open("a") as log:
+            command = [sys.executable, "-m", "dicomnode", "serve", "--config", self.path]
+            self.process = subprocess.Popen(command, stderr=log)
+        self.until(lambda: self.status()["model"])
+        return self
+
+    def __exit__(self, *_):
+        self.process.terminate()
+        self.process.wait(60)
+
+    def log(self):
+        return self.log_path.read_text()
+
+    def status(self):
+        return read_status(read_config(self.path), 1000, False)
+
+    def until(self, test):
+        def while_alive():
+            assert self.process.poll() is None, self.log()
+            return test()
+
+        return eventually(while_alive, lambda: f"{self.status()}\n{self.log()}")
+
+    def entry(self, slices):
+        own = [one for one in self.status()["series"] if one["uid"] == slices[0].SeriesInstanceUID]
+        return own[0] if own else {}
+
+    def reaches(self, slices, state):
+        return self.until(lambda: (entry := self.entry(slices)).get("state") == state and entry)
+
+    def command(self, *arguments):
+        return dicomnode(*arguments, "--config", self.path)
+
+    def associate(self, slices, sender="CT", called="DICOMNODE"):
+        entity = new_entity(sender, PATIENCE_S)
+        for kind in {(one.SOPClassUID, one.file_meta.TransferSyntaxUID) for one in slices}:
+            entity.add_requested_context(*kind)
+        handlers = [(evt.EVT_CONN_OPEN, tune_connection)]
+        return entity.associate(HOST, self.port, ae_title=called, evt_handlers=handlers)
+
+    @contextmanager
+    def sending(self, slices, sender="CT"):
+        """The association stays open inside the block."""
+        association = self.associate(slices, sender)
+        for one in slices:
+            assert association.send_c_store(one).Status == 0
+        try:
+            yield association
+        finally:
+            association.release()
+
+    def send(self, slices, sender="CT", abort=False):
+        with self.sending(slices, sender) as association:
+            if abort:
+                association.abort()
+
+
+def referenced_images(rtstruct):
+    (frame,) = rtstruct.ReferencedFrameOfReferenceSequence
+    (series,) = frame.RTReferencedStudySequence[0].RTReferencedSeriesSequence
+    return {image.ReferencedSOPInstanceUID for image in series.ContourImageSequence}
