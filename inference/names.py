@@ -114,7 +114,8 @@ def standard_name(name: str) -> str | None:
 
 def plain_name(name: str) -> str:
     """`name` as a file or a model's manifest can hold it."""
-    return re.sub(r"[^\w .+-]", "_", name.strip()).lstrip(" .+-")[:64].strip() or "_"
+    letters = unicodedata.normalize("NFKC", name).strip()
+    return re.sub(r"[^\w .+-]", "_", letters).lstrip(" .+-")[:64].strip() or "_"
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,11 @@
 Ours is `ct.nii.gz` beside `segmentations/<organ>.nii.gz`; docs/data.md lists the others.
 """
 
+import gzip
+import math
+import os
 import re
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -56,7 +60,7 @@ def read_volume(path: Path) -> Volume:
     with _opened(path) as (reader, geometry):
         if reader.GetNumberOfComponents() > 1:
             raise Refusal(Code.INVALID_INPUT, f"{path} is no CT: it has several values per voxel.")
-        return Volume(sitk.GetArrayFromImage(reader.Execute()), geometry)
+        return Volume(sitk.GetArrayFromImage(_decoded(reader)), geometry)
 
 
 def read_masks(case: Path, geometry: Geometry) -> dict[str, Mask]:
@@ -67,7 +71,7 @@ def read_masks(case: Path, geometry: Geometry) -> dict[str, Mask]:
 def read_rois(path: Path, geometry: Geometry) -> Iterator[tuple[str, Mask]]:
     """What one file holds, on `geometry`, under the names that it gives."""
     with _opened(path) as (reader, own):
-        image = reader.Execute()
+        image = _decoded(reader)
     layers = sitk.GetArrayViewFromImage(image).reshape(*own.shape_zyx, -1)
     for name, voxels in _regions(path, image, layers):
         if mask := Mask.of(voxels):
@@ -135,6 +139,17 @@ def _onto(mask: Mask, source: Geometry, target: Geometry) -> Mask | None:
     return Mask.of(resample(mask.voxels, source.cropped(mask.box), target, box) > 0.5, box)
 
 
+def _decoded(reader: sitk.ImageFileReader) -> sitk.Image:
+    """ITK fills up a truncated NIfTI file without a word, and the last slices would be lost."""
+    if reader.HasMetaDataKey("vox_offset"):
+        offset, bits = (float(reader.GetMetaData(key)) for key in ("vox_offset", "bitpix"))
+        name = reader.GetFileName()
+        with (gzip.open if name.lower().endswith(".gz") else open)(name, "rb") as file:
+            if file.seek(0, os.SEEK_END) < offset + math.prod(reader.GetSize()) * bits / 8:
+                raise EOFError("it ends before its last voxel")
+    return reader.Execute()
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[sitk.ImageFileReader, Geometry]]:
     reader = sitk.ImageFileReader()
@@ -147,7 +162,7 @@ def _opened(path: Path) -> Iterator[tuple[sitk.ImageFileReader, Geometry]]:
         geometry = Geometry.regular(reader.GetOrigin(), steps_mm[::-1], reader.GetSize()[::-1])
         check_size(geometry)
         yield reader, geometry
-    except RuntimeError as error:
+    except (RuntimeError, EOFError, gzip.BadGzipFile, zlib.error) as error:
         detail = str(error).strip().splitlines()[-1]
         reason = f"{path} cannot be read as NIfTI or NRRD: {detail}"
         raise Refusal(Code.DAMAGED_FILE, reason) from error

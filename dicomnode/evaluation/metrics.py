@@ -34,11 +34,10 @@ def measure(
     reference: Mask, prediction: Mask | None, geometry: Geometry, tolerance_mm: float
 ) -> Figures:
     """All METRICS, both volumes and both directed distances, for two masks on `geometry`."""
-    reach_mm = tolerance_mm + _ROUNDING_MM
     return {
         **_overlap(reference, prediction, geometry),
-        **_distances(reference, prediction, geometry, reach_mm),
-        "added_path_length_mm": _added_path_mm(reference, prediction, geometry, reach_mm),
+        **surface_figures(reference, prediction, geometry, tolerance_mm),
+        "added_path_length_mm": _added_path_mm(reference, prediction, geometry, tolerance_mm),
     }
 
 
@@ -59,31 +58,34 @@ def _overlap(reference: Mask, prediction: Mask | None, geometry: Geometry) -> Fi
     }
 
 
-def _distances(
-    reference: Mask, prediction: Mask | None, geometry: Geometry, reach_mm: float
+def surface_figures(
+    reference: Mask, prediction: Mask | None, geometry: Geometry, tolerance_mm: float
 ) -> Figures:
+    """The DISTANCES and surface Dice."""
     if prediction is None:
         return {**dict.fromkeys(DISTANCES, MISS_MM), "surface_dice": 0.0}
     wanted, drawn = surface(reference, geometry), surface(prediction, geometry)
     there_mm, back_mm = wanted.distances_mm(drawn), drawn.distances_mm(wanted)
     directed_mm = np.average(there_mm, 0, wanted.sizes), np.average(back_mm, 0, drawn.sizes)
     pooled_mm, areas_mm2 = np.r_[there_mm, back_mm], np.r_[wanted.sizes, drawn.sizes]
+    order = np.argsort(pooled_mm)
     distances_mm = (
-        np.percentile(pooled_mm, 95, weights=areas_mm2, method="inverted_cdf"),
+        pooled_mm[order[np.searchsorted(areas_mm2[order].cumsum(), 0.95 * areas_mm2.sum())]],
         np.mean(directed_mm),
         np.average(pooled_mm, weights=areas_mm2),
         *directed_mm,
     )
+    near = pooled_mm <= tolerance_mm + _ROUNDING_MM
     return {
         **dict(zip(DISTANCES, map(float, distances_mm), strict=True)),
-        "surface_dice": float(np.average(pooled_mm <= reach_mm, weights=areas_mm2)),
+        "surface_dice": float(areas_mm2[near].sum() / areas_mm2.sum()),
     }
 
 
 def _added_path_mm(
-    reference: Mask, prediction: Mask | None, geometry: Geometry, reach_mm: float
+    reference: Mask, prediction: Mask | None, geometry: Geometry, tolerance_mm: float
 ) -> float:
-    wanted = outlines(reference, geometry)
+    wanted, reach_mm = outlines(reference, geometry), tolerance_mm + _ROUNDING_MM
     if prediction is None:
         return float(wanted.sizes.sum())
     distances_mm = wanted.distances_mm(outlines(prediction, geometry), reach_mm)

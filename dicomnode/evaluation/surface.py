@@ -10,7 +10,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from dicomnode.evaluation.cubes import triangle_normals
-from inference.geometry import Array, Geometry
+from inference.geometry import Array, Geometry, box_between
 from inference.mask import Mask
 
 # Puts the outlines of different slices beyond any tolerance.
@@ -38,12 +38,18 @@ def surface(mask: Mask, geometry: Geometry) -> Elements:
     codes, index = _cut_cells(mask.voxels, axes=(2, 1, 0))
     index += mask.offset_zyx
     _, row_mm, column_mm = geometry.spacing_zyx_mm
-    steps_mm = np.pad(np.diff(geometry.axes_mm[0]).round(6), 1, mode="edge")
-    steps_mm, step_of_slice = np.unique(steps_mm, return_inverse=True)
+    # A corner has the index of the voxel after it, so the grid has one more of them than slices.
+    corners = (np.arange(geometry.shape_zyx[0] + 1)[:, None] * [1, 0, 0]) - 0.5
+    steps_mm = np.diff(geometry.axes_mm[0]).round(6)
+    steps_mm, step_of_slice = np.unique(
+        np.concatenate([steps_mm[:1], steps_mm, steps_mm[-1:]]), return_inverse=True
+    )
     faces_mm2 = [(row_mm * column_mm, step * column_mm, step * row_mm) for step in steps_mm]
     areas_mm2 = np.linalg.norm(triangle_normals() * np.reshape(faces_mm2, (-1, 1, 1, 3)), axis=-1)
     sizes = areas_mm2.sum(-1)[step_of_slice[index[:, 0]], codes]
-    return Elements(_keys(index, geometry), geometry.to_patient(index - 0.5), sizes)
+    in_plane_mm = index[:, 1:].astype(float) @ [geometry.row_step_mm, geometry.column_step_mm]
+    points_mm = geometry.to_patient(corners).take(index[:, 0], axis=0) + in_plane_mm
+    return Elements(_keys(index, geometry), points_mm, sizes)
 
 
 def outlines(mask: Mask, geometry: Geometry) -> Elements:
@@ -62,7 +68,9 @@ def outlines(mask: Mask, geometry: Geometry) -> Elements:
 
 def _cut_cells(voxels: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
     """Where the voxels that meet at a corner along `axes` differ: those as bits, and the index."""
-    codes = np.pad(voxels.view(np.uint8), [(1, 1) if a in axes else (0, 0) for a in range(3)])
+    rim = np.array([axis in axes for axis in range(3)], int)
+    codes = np.zeros(voxels.shape + 2 * rim, np.uint8)
+    codes[box_between(rim, rim + voxels.shape)] = voxels
     for done, axis in enumerate(axes):
         before = (slice(None),) * axis
         codes = codes[*before, :-1] * np.uint8(2**2**done) + codes[*before, 1:]

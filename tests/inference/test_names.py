@@ -1,0 +1,129 @@
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import TypeAdapter
+
+from dicomnode.rtstruct.read import read_structure_set
+from inference.manifest import PlainName
+from inference.names import Names, plain_name, read_names, standard_name
+from inference.refusal import Refusal
+
+SPELLINGS = {
+    "Lt Parotid": "Parotid_L",
+    "Parotid (R)": "Parotid_R",
+    "Parotide_D": "Parotid_R",
+    "rightparotid": "Parotid_R",
+    "Tronc Cérébral": "Brainstem",
+    "Œsophage": "Esophagus",
+    "Lens OD": "Lens_R",
+    "eye_lens_left": "Lens_L",
+    "RopticN": "OpticNrv_R",
+    "Mouth/CaviteOral": "Cavity_Oral",
+    "spinal canal": "SpinalCanal",
+}
+
+
+def listed(cell):
+    return re.sub(r" \((?!in ptv)[^)]*\)|†", "", cell).strip().split(", ")
+
+
+@pytest.fixture
+def organ_table(shared_data):
+    lines = (shared_data.parent / "organs.md").read_text().splitlines()
+    rows = [line.split("|") for line in lines if re.match(r"\|[^|]+\| `", line)]
+    assert len(rows) > 20
+    return [(re.findall(r"`(\w+)`", row[2]), listed(row[5]), row[6].strip()) for row in rows]
+
+
+def test_every_published_spelling_matches(organ_table):
+    for organs, spellings, _ in organ_table:
+        assert [standard_name(organ) for organ in organs] == organs
+        assert {s: standard_name(s) for s in spellings} == dict.fromkeys(spellings, organs[0])
+
+
+def test_no_published_look_alike_matches(organ_table):
+    for organs, _, look_alikes in organ_table:
+        for name in listed(look_alikes):
+            assert standard_name(name) not in organs, name
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["Parotid", "Orbit", "SC", "spine", "Cord+5mm", "Cord-PTV", "Lung D", "Lips/Larynx", "", "L"],
+)
+def test_what_is_sideless_derived_or_up_to_the_site_stays_unmatched(name):
+    assert standard_name(name) is None
+
+
+@given(st.sampled_from(sorted(SPELLINGS)), st.sampled_from(" _-."), st.booleans())
+def test_case_and_separators_do_not_matter(name, separator, upper):
+    typed = f" {re.sub('[ _]', separator, name)}\xa0"
+    assert standard_name(typed.upper() if upper else typed.lower()) == SPELLINGS[name]
+
+
+@given(st.sampled_from(sorted(SPELLINGS)), st.sampled_from(["PRV", "3", "+", "opt", "old", "z"]))
+def test_a_word_left_over_leaves_a_name_unmatched(name, extra):
+    assert standard_name(f"{name}_{extra}") is None
+    assert standard_name(f"{extra}{name}") is None
+
+
+@given(st.text(st.characters(max_codepoint=0x24F), max_size=80))
+def test_any_name_can_be_an_organ_of_a_model(name):
+    TypeAdapter(PlainName).validate_python(plain_name(name))
+
+
+@pytest.mark.parametrize(
+    ("path", "organs"),
+    [
+        (
+            "same-patient/RS.tomotherapy.dcm",
+            "Body Brain Brainstem Larynx Bone_Mandible Cavity_Oral Parotid_L Parotid_R SpinalCord",
+        ),
+        ("planning-ct/RS.rtog.dcm", "Brainstem Cavity_Oral Parotid_L Parotid_R SpinalCord Trachea"),
+        (
+            "planning-ct/RS.eclipse.dcm",
+            "Brainstem Parotid_L Parotid_R Body SpinalCord Lens_L Lens_R Brain",
+        ),
+        ("structure-sets/raystation-brain.dcm", "Body Brainstem"),
+        (
+            "structure-sets/eclipse-breast.dcm",
+            "Lung_R Lung_L Larynx Esophagus Body Breast_R Glnd_Thyroid Heart SpinalCord",
+        ),
+        ("structure-sets/tomotherapy-lung.dcm", "Esophagus Trachea"),
+        ("thorax/RS.pinnacle.dcm", ""),
+    ],
+)
+def test_real_structure_sets_give_their_organs_and_nothing_else(data, path, organs):
+    found = [standard_name(roi.name) for roi in read_structure_set(data / path).rois]
+    assert list(filter(None, found)) == organs.split()
+
+
+def test_a_site_map_adds_overrules_and_ignores(tmp_path):
+    lines = ['cord = ["SC", "spinal canal"]', '"GTV n" = []', 'Ignore = ["Orbit-Lt"]']
+    (tmp_path / "names.toml").write_text("\r\n".join(lines), encoding="utf-8-sig")
+    names = read_names(tmp_path / "names.toml")
+    typed = ["sc", "SPINAL_CANAL", "gtv_N", "orbit lt", "Lt Eye", "PTV"]
+    organs = ["SpinalCord", "SpinalCord", "GTV n", None, "Eye_L", None]
+    assert [names.organ(name) for name in typed] == organs
+
+
+def test_an_included_name_keeps_its_first_spelling():
+    names = Names().including(["GTV/p", "gtv/P", "cord"])
+    assert [names.organ("Gtv/p"), names.organ("cord")] == ["GTV_p", "SpinalCord"]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b'SC = "SpinalCord"', "SC is not given a list"),
+        (b"SpinalCord = [SC]", "line 1"),
+        (b'SpinalCord = ["SC"]\nSpinalCanal = ["sc"]', "both SpinalCord and SpinalCanal"),
+        ('Brainstem = ["cérébral"]'.encode("cp1252"), "not UTF-8"),
+    ],
+)
+def test_a_faulty_site_map_is_refused_with_the_cause(tmp_path, content, cause):
+    (tmp_path / "names.toml").write_bytes(content)
+    with pytest.raises(Refusal, match=cause):
+        read_names(tmp_path / "names.toml")
