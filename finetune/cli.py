@@ -1,7 +1,7 @@
 """The `dicomnode-finetune` command. PyTorch loads only once a command runs."""
 
 import importlib.util
-import re
+import tempfile
 from pathlib import Path
 from statistics import fmean
 from typing import Annotated
@@ -10,14 +10,22 @@ import typer
 from typer import Argument, Option
 
 from dicomnode import console
+from finetune.nnunet import totalsegmentator
 from finetune.recipes import Recipe
 from inference.device import Device
+from inference.manifest import Manifest
+from inference.names import plain_name, read_names
 
-app = console.new_app("Train models for dicomnode.")
+app = console.new_app("Train and import models for dicomnode.")
 
 Cases = Annotated[
     list[Path],
     Argument(exists=True, file_okay=False, help="Folders with cases in or below them."),
+]
+Output = Annotated[Path, Option(file_okay=False, help="The model folder to write.")]
+ModelName = Annotated[str | None, Option(help="Default: the output folder's name.")]
+NameMap = Annotated[
+    Path | None, Option(exists=True, dir_okay=False, help="The site's map of ROI names, in TOML.")
 ]
 
 
@@ -30,12 +38,12 @@ def _need_torch() -> None:
 @app.command()
 def train(
     data: Cases,
-    output: Annotated[Path, Option(help="The model folder to write.")],
+    output: Output,
     minutes: Annotated[float, Option(min=0.01, help="Training time, resumed runs included.")] = 60,
     validation: Annotated[
         list[Path] | None, Option(exists=True, help="Other patients' cases, to score the model on.")
     ] = None,
-    name: Annotated[str | None, Option(help="Default: the output folder's name.")] = None,
+    name: ModelName = None,
     description: Annotated[str, Option(help="What the cases are, for the manifest.")] = "",
     recipe: Annotated[Recipe | None, Option(help="Default: `default`.")] = None,
     parent: Annotated[
@@ -69,8 +77,7 @@ def train(
         data=data,
         validation=validation or [],
         output=output,
-        name=re.sub(r"[^\w .+-]", "_", name or output.resolve().name).lstrip(" .+-")[:64]
-        or "model",
+        name=_model_name(name, output),
         description=description or ", ".join(path.resolve().name for path in data),
         minutes=minutes,
         steps=steps,
@@ -85,10 +92,62 @@ def train(
     )
     with Progress() as bars:
         manifest = training.train(request, Display(bars))
+    _announce(manifest, output)
+
+
+@app.command()
+def import_nnunet(
+    folders: Annotated[
+        list[Path],
+        Argument(exists=True, file_okay=False, help="nnU-Net v2 or TotalSegmentator results."),
+    ],
+    output: Output,
+    orientation: Annotated[
+        str | None, Option(help="How the training files lay, such as LPS or RAS.")
+    ] = None,
+    fold: Annotated[list[str] | None, Option(help="Default: every finished fold.")] = None,
+    mirroring: Annotated[bool, Option(help="Average over flips, if it trained with them.")] = True,
+    names: NameMap = None,
+    name: ModelName = None,
+) -> None:
+    """Make a model folder of trained nnU-Net v2 networks."""
+    from finetune.nnunet import importing, results
+
+    choices = results.Choices(read_names(names), orientation, fold or (), mirroring)
+    _announce(importing.import_model(folders, output, _model_name(name, output), choices), output)
+
+
+@app.command()
+def import_totalsegmentator(
+    output: Output,
+    task: Annotated[list[totalsegmentator.Task] | None, Option(help="Default: all.")] = None,
+    url: Annotated[str, Option(help="Where its releases are.")] = totalsegmentator.RELEASES,
+    name: ModelName = None,
+) -> None:
+    """Download TotalSegmentator's open head-and-neck weights, and make a model folder of them."""
+    from finetune.nnunet import importing
+
+    importing.check_free(output)
+    output.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=output) as downloads:
+        for each in dict.fromkeys(task or totalsegmentator.Task):
+            typer.echo(f"Downloading {each}")
+            totalsegmentator.download(totalsegmentator.WEIGHTS[each], url, Path(downloads))
+        manifest = importing.import_model([Path(downloads)], output, _model_name(name, output))
+    _announce(manifest, output)
+
+
+def _model_name(name: str | None, output: Path) -> str:
+    return plain_name(name or output.resolve().name)
+
+
+def _announce(manifest: Manifest, output: Path) -> None:
     typer.echo(f"Wrote model {manifest.name} ({manifest.digest}) to {output}")
     if manifest.scores and (dice := manifest.scores.dice):
         for organ, value in {**dice, "Mean Dice": fmean(dice.values())}.items():
             typer.echo(f"{organ:24}{value:.3f}")
+    else:
+        typer.echo(f"It draws {', '.join(manifest.organ_names)}. It has not been scored.")
 
 
 def main() -> None:

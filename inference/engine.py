@@ -69,7 +69,8 @@ class Engine:
             masks = {}
             for part in self._segmenter:
                 masks |= part.draw(volume, location.shift_mm)
-            findings = check_imported(masks, geometry, location.seen, self.manifest)
+            names, organs = self.manifest.organ_names, self.manifest.organs
+            findings = check_imported(names, masks, geometry, location.seen, organs)
         for finding in findings:
             masks.pop(finding.organ, None)
         bounded = {name: mask for name, mask in masks.items() if name not in OPEN_ENDED}

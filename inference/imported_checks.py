@@ -1,13 +1,13 @@
 """An imported model brings no layout, so what it draws is held against what the locator saw."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from inference import anatomy
 from inference.findings import Finding, Problem
 from inference.geometry import Array, Geometry
-from inference.manifest import Manifest
+from inference.manifest import Organ
 from inference.mask import Mask
 from inference.organs import OPEN_ENDED, side_of
 
@@ -18,16 +18,17 @@ _ALIAS = "drawn "
 
 
 def check_imported(
+    names: Sequence[str],
     masks: Mapping[str, Mask],
     geometry: Geometry,
     landmarks: Mapping[str, anatomy.Sighting],
-    manifest: Manifest,
+    organs: Sequence[Organ],
 ) -> list[Finding]:
     """The organs that are missing or must be withheld."""
-    typical = {organ.name: organ for organ in manifest.organs if organ.name not in OPEN_ENDED}
-    shift_mm = anatomy.head_shift_mm(landmarks, manifest.organs)
+    typical = {organ.name: organ for organ in organs if organ.name not in OPEN_ENDED}
+    shift_mm = anatomy.head_shift_mm(landmarks, organs)
     findings = []
-    for name in manifest.organ_names:
+    for name in names:
         if name not in masks:
             findings.append(Finding(name, Problem.MISSING))
         elif name in typical or side_of(name):
@@ -35,10 +36,10 @@ def check_imported(
             # An organ that the locator does not know belongs wherever it was drawn.
             place_mm = typical[name].centre_mm if name in typical else point_mm - shift_mm
             alias = _ALIAS + name
-            organ = manifest.organs[0].model_copy(update={"name": alias, "centre_mm": place_mm})
+            organ = organs[0].model_copy(update={"name": alias, "centre_mm": place_mm})
             # Without a volume it has no say in where the head is.
             seen = {**landmarks, alias: anatomy.Sighting(point_mm, 0.0)}
-            checked = anatomy.check_places(seen, [*manifest.organs, organ])
+            checked = anatomy.check_places(seen, [*organs, organ])
             findings += [Finding(name, f.problem) for f in checked if f.organ == alias]
     return findings
 

@@ -3,9 +3,9 @@
 import hashlib
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError, model_validator
 
 from inference.refusal import Code, Refusal
 
@@ -143,6 +143,14 @@ class Manifest(_Record):
     refiners: tuple[Stage, ...] = ()
     training: Training
     scores: Scores | None = None
+
+    @model_validator(mode="after")
+    def _organs_are_described(self) -> Self:
+        for stage in (self.locator, self.segmenter, *self.refiners):
+            names = set(stage.design.organ_names if isinstance(stage, Stage) else ())
+            if unknown := names.difference(organ.name for organ in self.organs):
+                raise ValueError(f"a network draws {min(unknown)}, which `organs` lacks")
+        return self
 
     @property
     def organ_names(self) -> list[str]:

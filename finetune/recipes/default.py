@@ -66,7 +66,7 @@ def plan(brief: Brief) -> Plan:
         design=Design(
             network="unet",
             widths=widths,
-            channels=singly([name for name in brief.organs if name not in small]),
+            channels=singly(brief.organs),
             spacing_zyx_mm=(spacing_mm,) * 3,
             # One window holds a usual head and neck.
             window_zyx=voxels(_HEAD_AND_NECK_ZYX_MM, [spacing_mm] * 3, 16),
@@ -98,7 +98,6 @@ def plan(brief: Brief) -> Plan:
 
 
 def _small_organs(brief: Brief, spacing_mm: float) -> list[str]:
-    """Those that the segmenter's grid would blur away. It keeps at least the largest."""
-    _, *others = sorted(typical_organs(brief.cases), key=lambda organ: -organ.volume_ml)
+    """Those that the segmenter's grid can place, but not outline."""
     limit_ml = _SMALL_ORGAN_VOXELS * spacing_mm**3 / 1000
-    return sorted(organ.name for organ in others if organ.volume_ml < limit_ml)
+    return [organ.name for organ in typical_organs(brief.cases) if organ.volume_ml < limit_ml]

@@ -1,0 +1,1 @@
+"""Importing nnU-Net v2 models, without nnU-Net and without running their pickles."""

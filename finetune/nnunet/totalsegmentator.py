@@ -1,0 +1,115 @@
+"""TotalSegmentator's open head-and-neck weights (Apache-2.0): where they are, and how they run."""
+
+import shutil
+import urllib.request
+import zipfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from http.client import HTTPException
+from pathlib import Path
+
+import numpy as np
+
+from inference.manifest import NnUnet, Organ, Resampling, Vector
+from inference.refusal import Code, Refusal
+
+RELEASES = "https://github.com/wasserth/TotalSegmentator/releases/download"
+_TIMEOUT_S = 60
+
+
+class Task(StrEnum):
+    GLANDS = "glands"
+    CONSTRICTORS = "constrictors"
+    THYROID = "thyroid"
+    BRAIN = "brain"
+
+
+@dataclass(frozen=True)
+class Weights:
+    """`field_mm` is the part of the scan that the network is shown, from the brainstem's centre."""
+
+    tag: str
+    dataset: str
+    organs: dict[str, str]
+    field_mm: tuple[Vector, Vector] | None = None
+    step: float = 0.5
+
+    def served(self, part: NnUnet, landmarks: Iterable[Organ]) -> NnUnet:
+        """TotalSegmentator crops, and resamples linearly, before nnU-Net sees the scan."""
+        brainstem_mm = next(organ.centre_mm for organ in landmarks if organ.name == "Brainstem")
+        linear = Resampling(order=1, order_z=1, separate_z=False)
+        field_mm = self.field_mm and np.add(self.field_mm, brainstem_mm).round(1).tolist()
+        changes = {"scan_resampling": linear, "score_resampling": linear, "field_mm": field_mm}
+        return NnUnet.model_validate({**dict(part), **changes, "step": self.step})
+
+
+def _paired(organs: dict[str, str]) -> dict[str, str]:
+    sides = {"left": "L", "right": "R"}
+    return {f"{k}_{word}": f"{v}_{side}" for k, v in organs.items() for word, side in sides.items()}
+
+
+WEIGHTS = {
+    Task.GLANDS: Weights(
+        "v2.3.0-weights",
+        "Dataset775_head_glands_cavities_492subj",
+        _paired(
+            {
+                "eye": "Eye",
+                "eye_lens": "Lens",
+                "optic_nerve": "OpticNrv",
+                "parotid_gland": "Parotid",
+                "submandibular_gland": "Glnd_Submand",
+            }
+        )
+        | {f"{level}pharynx": "Pharynx" for level in ("naso", "oro", "hypo")},
+        field_mm=((-105, -145, -160), (105, 115, 130)),
+    ),
+    Task.CONSTRICTORS: Weights(
+        "v2.3.0-weights",
+        "Dataset778_headneck_muscles_part1_492subj",
+        {
+            f"{level}_pharyngeal_constrictor": f"Musc_Constrict_{level[0].upper()}"
+            for level in ("superior", "middle", "inferior")
+        },
+        field_mm=((-170, -110, -260), (170, 120, 10)),
+    ),
+    Task.THYROID: Weights(
+        "v2.0.0-weights",
+        "Dataset291_TotalSegmentator_part1_organs_1559subj",
+        {"thyroid_gland": "Glnd_Thyroid", "esophagus": "Esophagus"},
+        step=0.8,
+    ),
+    Task.BRAIN: Weights(
+        "v2.0.0-weights",
+        "Dataset294_TotalSegmentator_part4_muscles_1559subj",
+        {"brain": "Brain", "spinal_cord": "SpinalCord"},
+        step=0.8,
+    ),
+}
+
+
+def recognise(folder: Path) -> Weights | None:
+    return next((w for w in WEIGHTS.values() if w.dataset == folder.resolve().parent.name), None)
+
+
+def download(weights: Weights, releases: str, into: Path) -> None:
+    url = f"{releases.rstrip('/')}/{weights.tag}/{weights.dataset}.zip"
+    archive = into / f"{weights.dataset}.zip"
+    try:
+        with (
+            urllib.request.urlopen(url, timeout=_TIMEOUT_S) as response,
+            archive.open("wb") as file,
+        ):
+            shutil.copyfileobj(response, file)
+        with zipfile.ZipFile(archive) as contents:
+            contents.extractall(
+                into, [n for n in contents.namelist() if n.startswith(weights.dataset)]
+            )
+    except (OSError, ValueError, HTTPException, zipfile.BadZipFile) as error:
+        raise Refusal(
+            Code.INVALID_INPUT,
+            f"{url} could not be fetched and unpacked: {error}. Without internet access, unpack "
+            "it elsewhere and give its folder to import-nnunet.",
+        ) from error
+    archive.unlink()

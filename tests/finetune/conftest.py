@@ -1,0 +1,23 @@
+import pytest
+import torch
+
+from finetune.cohort import prepare
+from tests.finetune.phantom import FEW, phantom
+
+
+@pytest.fixture(autouse=True, scope="package")
+def _one_thread():
+    """Plans depend on the number of threads, and tests may run side by side."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
+def make_case(tmp_path):
+    def make(seed, organs=FEW, spacing_zyx_mm=(3.0, 3.0, 3.0)):
+        volume, masks = phantom(seed, organs, spacing_zyx_mm)
+        return prepare(f"case{seed}", f"patient{seed}", volume, masks, tmp_path / f"case{seed}")
+
+    return make

@@ -1,0 +1,18 @@
+"""Plans small enough to run in a moment."""
+
+from dataclasses import replace
+
+from finetune.plan import Phase, StagePlan, singly
+from inference.manifest import Design
+
+WINDOW = (16, 16, 16)
+
+
+def design(channels, **changes) -> Design:
+    usual = {"network": "unet", "widths": (4, 8), "spacing_zyx_mm": (6, 6, 6), "window_zyx": WINDOW}
+    return Design(channels=channels, **usual | changes)
+
+
+def stage_plan(organs, **changes) -> StagePlan:
+    phases = (Phase(0.5, WINDOW, 1), Phase(1, WINDOW, 1, fixed_norm=True))
+    return replace(StagePlan("segmenter", 1, design(singly(organs)), phases), **changes)

@@ -1,0 +1,81 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from finetune.patches import PatchSampler
+from finetune.plan import Framing
+from tests.finetune.phantom import FEW, ORGANS
+from tests.finetune.plans import design, stage_plan
+
+WHOLE = (48, 32, 40)
+PAROTIDS = ("Parotid_L", "Parotid_R")
+
+
+def patches(sampler, shape=WHOLE, count=8):
+    return [sampler.draw(np.random.default_rng(seed), shape) for seed in range(count)]
+
+
+def middle_x(target):
+    return torch.nonzero(target > 0.5)[:, 2].float().mean()
+
+
+def test_labels_lie_on_their_organs(make_case):
+    plan = stage_plan(FEW, design=design([("Bone_Mandible",)], spacing_zyx_mm=(3, 2, 2)))
+    for patch in patches(PatchSampler([make_case(0)], replace(plan, framing=Framing.CENTRED))):
+        inside_hu = patch.hu[patch.target > 0.9].median()
+        assert inside_hu == pytest.approx(ORGANS["Bone_Mandible"][2], rel=0.2)
+
+
+def test_a_mirrored_left_organ_becomes_the_right_one(make_case):
+    sampler = PatchSampler([make_case(0, ["Parotid_L", "Brainstem"])], stage_plan(FEW))
+    sides = set()
+    for patch in patches(sampler):
+        _, brainstem, left, right = patch.target
+        assert patch.known[2].any() != patch.known[3].any()
+        if patch.known[2].any():
+            assert middle_x(left) > middle_x(brainstem)
+        else:
+            assert middle_x(right) < middle_x(brainstem)
+        sides.add(bool(patch.known[2].any()))
+    assert sides == {True, False}
+
+
+def test_an_organ_without_its_other_side_is_never_mirrored(make_case):
+    sampler = PatchSampler([make_case(0)], stage_plan(["Brainstem", "Parotid_L"]))
+    assert all(middle_x(p.target[1]) > middle_x(p.target[0]) for p in patches(sampler))
+
+
+@pytest.mark.parametrize("missing_is_background", [False, True])
+def test_an_organ_that_was_not_contoured_is_unknown(make_case, missing_is_background):
+    plan = stage_plan(["Brainstem", "Larynx"])
+    for patch in patches(PatchSampler([make_case(0)], plan, missing_is_background), count=2):
+        assert patch.known[0].any()
+        assert patch.known[1].any() == missing_is_background
+
+
+def test_the_cord_is_unknown_below_where_its_contour_stops_early(make_case):
+    short, *others = (make_case(seed, ["SpinalCord"]) for seed in range(3))
+    bounds_mm = short.labels["SpinalCord"].bounds_mm + np.array([[0, 0, 50], [0, 0, 0]])
+    short = replace(short, labels={"SpinalCord": replace(short.labels["SpinalCord"], bounds_mm=bounds_mm)})
+    sampler = PatchSampler([short, *others], stage_plan(["SpinalCord"], framing=Framing.CENTRED))
+    unknown = [float((~p.known[p.target > 0.5]).float().mean()) for p in patches(sampler, count=12)]
+    assert min(unknown) < 0.05
+    assert 0.3 < max(unknown) < 0.7
+
+
+def test_a_merged_pair_holds_both_sides_and_needs_both_to_know_its_background(make_case):
+    plan = stage_plan([], design=design([PAROTIDS]))
+    both = patches(PatchSampler([make_case(0)], plan), count=1)[0]
+    one = patches(PatchSampler([make_case(0, ["Parotid_L"])], plan), count=1)[0]
+    assert both.target.sum() == pytest.approx(2 * one.target.sum(), rel=0.25)
+    assert both.known[both.target == 0].any()
+    assert not one.known[one.target == 0].any()
+
+
+def test_the_locator_is_shown_an_organ_smaller_than_its_voxels(make_case):
+    case = make_case(0, ["OpticChiasm"], (2, 2, 2))
+    for framing, enough in ((Framing.LANDMARKS, True), (Framing.NEAR, False)):
+        sampler = PatchSampler([case], stage_plan(["OpticChiasm"], framing=framing))
+        assert (np.mean([p.target.sum() for p in patches(sampler)]) > 7) == enough
