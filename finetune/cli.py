@@ -38,11 +38,19 @@ def _need_torch() -> None:
 @app.command()
 def train(
     data: Cases,
-    output: Output,
+    output: Annotated[Path | None, Option(file_okay=False, help="The model folder.")] = None,
+    report_only: Annotated[
+        bool, Option("--report-only", help="Show the whole report on the cases, and stop.")
+    ] = False,
+    names: NameMap = None,
+    curate: Annotated[bool, Option(help="End cord, canal and oesophagus alike.")] = True,
     minutes: Annotated[float, Option(min=0.01, help="Training time, resumed runs included.")] = 60,
     validation: Annotated[
         list[Path] | None, Option(exists=True, help="Other patients' cases, to score the model on.")
     ] = None,
+    hold_out: Annotated[
+        float, Option(min=0, max=0.9, help="Or: the share of DATA's patients to score it on.")
+    ] = 0,
     name: ModelName = None,
     description: Annotated[str, Option(help="What the cases are, for the manifest.")] = "",
     recipe: Annotated[Recipe | None, Option(help="Default: `default`.")] = None,
@@ -72,10 +80,17 @@ def train(
     from finetune import training
     from finetune.plan import Overrides
     from finetune.progress import Display
+    from finetune.selection import Sources
 
+    sources = Sources(data, validation or (), hold_out, max_cases, read_names(names))
+    if report_only:
+        with Progress() as bars:
+            sources.select(seed).report(Display(bars))
+        return
+    if output is None:
+        raise typer.BadParameter("Give --output, or --report-only.")
     request = training.Request(
-        data=data,
-        validation=validation or [],
+        sources=sources,
         output=output,
         name=_model_name(name, output),
         description=description or ", ".join(path.resolve().name for path in data),
@@ -84,7 +99,7 @@ def train(
         recipe=recipe,
         overrides=Overrides(spacing_mm, width, learning_rate, ensemble),
         parent=parent,
-        max_cases=max_cases,
+        curate=curate,
         pseudo_contours=pseudo_contours,
         missing_is_background=missing_is_background,
         device=device,

@@ -22,7 +22,7 @@ _SEEDS_PER_ORGAN = 32
 class Label:
     """One contoured organ. `seeds_mm` are points inside it, to centre patches on.
 
-    A `pseudo` label was drawn by a network.
+    A `pseudo` label was drawn by a network. Within `unknown_z_mm` the organ may go on undrawn.
     """
 
     path: Path
@@ -34,6 +34,7 @@ class Label:
     volume_ml: float
     cut_off: bool
     pseudo: bool
+    unknown_z_mm: tuple[tuple[float, float], ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,9 +119,11 @@ def _near_patient(volume: Volume, masks: dict[str, Mask]) -> Array:
 
 
 def _store(volume: Volume, spacing_mm: Array, blur_mm: Array, path: Path) -> Scan:
-    view = upright(volume, volume.geometry.bounds_mm(), spacing_mm[::-1], blur_mm)
-    np.save(path, np.rint(view.hu.clip(AIR_HU, 3000)).astype(np.int16))
-    return Scan(path, view.geometry.slice_origins_mm[0], spacing_mm, view.geometry.bounds_mm())
+    grid = Geometry.upright(volume.geometry.bounds_mm(), spacing_mm[::-1])
+    if not path.exists():  # Networks of one spacing share their copy.
+        hu = resample(volume.hu, volume.geometry, grid, fill=AIR_HU, blur_mm=blur_mm)
+        np.save(path, np.rint(hu.clip(AIR_HU, 3000)).astype(np.int16))
+    return Scan(path, grid.slice_origins_mm[0], spacing_mm, grid.bounds_mm())
 
 
 def resolution_mm(cases: Sequence[Case]) -> tuple[float, float, float]:

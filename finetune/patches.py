@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from finetune import augment
-from finetune.cohort import Case, Label, Scan, usual_lengths_mm
+from finetune.cohort import Case, Label, Scan
 from finetune.plan import Framing, StagePlan
 from inference import body
 from inference.geometry import Array, box_between, grown
@@ -53,7 +53,6 @@ class PatchSampler:
             blur_mm = np.full(3, body.SPACING_MM)
         used = {case for _, own in self._having for case in own}
         self._scans = {case: case.scan.blurred(blur_mm) for case in used}
-        self._lengths_mm = usual_lengths_mm(cases)
         # A merged pair is its own mirror image.
         self._mirror_order = mirror_order([c[0] if len(c) == 1 else str(c) for c in self._channels])
 
@@ -110,8 +109,8 @@ class PatchSampler:
         planes = index.movedim(-1, 0).contiguous().numpy()
         ball_mm = _LANDMARK_RADIUS_VOXELS * self._spacing_mm.max()
         for channel, names in enumerate(self._channels):
-            labels = {name: case.labels[name] for name in names if name in case.labels}
-            for label in labels.values():
+            labels = [case.labels[name] for name in names if name in case.labels]
+            for label in labels:
                 if self._plan.framing is Framing.LANDMARKS and label.volume_ml < ball_mm**3 / 500:
                     distance_mm = (points_mm - _tensor(label.centre_mm)).norm(dim=-1)
                     target[channel] = (distance_mm < ball_mm).float()
@@ -121,10 +120,8 @@ class PatchSampler:
                 known[channel] = scanned
             elif len(labels) == len(names):
                 known[channel] = scanned
-                for name in labels.keys() & self._lengths_mm.keys():
-                    # Between where this contour stops and where most do, the organ goes on undrawn.
-                    stop_mm, top_mm = labels[name].bounds_mm[:, 2]
-                    known[channel] &= (z_mm >= stop_mm) | (z_mm < top_mm - self._lengths_mm[name])
+                for from_mm, to_mm in (gap for each in labels for gap in each.unknown_z_mm):
+                    known[channel] &= (z_mm <= from_mm) | (z_mm >= to_mm)
             elif labels:
                 # Half of a merged pair: the other side could be anywhere else.
                 known[channel] = target[channel] > 0.5

@@ -15,6 +15,9 @@ class Display:
     def __init__(self, bars: rich.progress.Progress) -> None:
         self._bars = bars
 
+    def say(self, text: str) -> None:
+        self._bars.console.out(text, highlight=False)
+
     def track(self, items: Collection[Item], description: str) -> Iterable[Item]:
         return self._bars.track(items, len(items), description=description)
 
@@ -28,7 +31,7 @@ class Display:
             self._bars.update(task, completed=budget.spent(now), description=text)
             due = int(budget.spent(now) * _LINES_PER_STAGE)
             if due > lines and not self._bars.console.is_terminal:
-                self._bars.console.print(f"{text}, {now.elapsed_s:.0f} s, {budget.spent(now):.0%}")
+                self.say(f"{text}, {now.elapsed_s:.0f} s, {budget.spent(now):.0%}")
             lines = due
 
         return report

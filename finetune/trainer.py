@@ -14,6 +14,7 @@ from finetune.continuing import Parent
 from finetune.export import export
 from finetune.loop import Budget, fit
 from finetune.networks import build
+from finetune.open_ends import with_open_ends
 from finetune.patches import PatchSampler
 from finetune.plan import Brief, Plan, StagePlan
 from finetune.progress import Display
@@ -43,17 +44,18 @@ class Trainer:
     display: Display
 
     def carry_out(self, plan: Plan, brief: Brief) -> Trained:
-        cases = brief.cases
+        cases = real = with_open_ends(brief.cases)
         patients = sorted({case.patient for case in cases})
         if len(patients) < plan.folds:
             raise Refusal(Code.INVALID_INPUT, f"An ensemble needs {plan.folds} patients or more.")
         locator = self._stage(plan.locator, [cases])
         drawing_s = 0.0
         for teacher in plan.teachers:
-            network, design, _ = self._fit(teacher, brief.cases, 0)
+            network, design, _ = self._fit(teacher, real, 0)
             started = time.monotonic()
             cases = pseudo.fill_in(self.display.track(cases, "Drawing"), network, design, brief)
             drawing_s += time.monotonic() - started
+        cases = with_open_ends(cases)
         # Drawing is part of the recipe's cost, so it comes out of the budget.
         share = plan.segmenter.share_of_budget
         if not self.budget.steps:

@@ -1,10 +1,8 @@
 """`train`: from folders of cases to a scored model folder."""
 
 import hashlib
-import os
 import shutil
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
@@ -15,18 +13,18 @@ import torch
 from finetune import pseudo
 from finetune.cohort import Case, organ_names, prepare, resolution_mm
 from finetune.continuing import Parent
+from finetune.curation import curate
 from finetune.loop import Budget
 from finetune.plan import Brief, Overrides
 from finetune.progress import Display
 from finetune.recipes import Recipe, default, pseudo_label, two_step
+from finetune.selection import Selection, Sources
 from finetune.trainer import Trainer
 from finetune.typical import typical_organs
-from inference import nifti
 from inference.device import Device
 from inference.engine import Engine
-from inference.geometry import Volume
 from inference.manifest import FILE_NAME, Manifest, Scores, Training, write_manifest
-from inference.mask import Mask, dice
+from inference.mask import dice
 from inference.refusal import Code, Refusal
 
 WORK_FOLDER = "training"
@@ -41,17 +39,16 @@ PLANNERS = {
 class Request:
     """The options of `dicomnode-finetune train`."""
 
-    data: Sequence[Path]
+    sources: Sources
     output: Path
     name: str = "model"
     description: str = ""
-    validation: Sequence[Path] = ()
     recipe: Recipe | None = None
     overrides: Overrides = field(default_factory=Overrides)
     parent: Path | None = None
     minutes: float = 60
     steps: int | None = None
-    max_cases: int | None = None
+    curate: bool = True
     pseudo_contours: Path | None = None
     missing_is_background: bool = False
     device: Device = Device.AUTO
@@ -62,29 +59,53 @@ def train(request: Request, display: Display) -> Manifest:
     """Run again with the same request, this goes on from the last checkpoint."""
     device = _torch_device(request.device)
     parent = Parent(request.parent, request.device) if request.parent else None
-    recipe, overrides = _method(request, parent)
-    scans, held_out = _find_scans(request.data), _find_scans(request.validation)
-    if shared := scans.keys() & held_out.keys():
-        raise Refusal(
-            Code.INVALID_INPUT,
-            f"{held_out[shared.pop()]} is also a training case. Score on other patients.",
-        )
-    scans = dict(sorted(scans.items())[: request.max_cases])
+    method = _method(request, parent)
+    selection = request.sources.select(request.seed)
     work = request.output / WORK_FOLDER
-    settings = [recipe, overrides, request.seed, request.missing_is_background]
-    _claim(work / "run.txt", repr([sorted(scans), settings, parent and parent.manifest.digest]))
-    cases = []
-    for digest, ct in display.track(scans.items(), "Reading cases"):
-        cases.append(prepare(str(ct.parent), digest, *_read_case(ct), work / "cases" / digest))
-    if not (cases := [case for case in cases if case.labels]):
-        raise Refusal(Code.INVALID_INPUT, f"No case has a mask in {nifti.MASK_FOLDER}/.")
-    if parent:
-        cases = _reminded(cases, parent, display)
+    settings = [*method, request.sources.names, request.seed, request.curate]
+    settings += [request.missing_is_background, parent.manifest.digest if parent else None]
+    _claim(work / "run.txt", [[case.digest for case in selection.training], settings])
+    shutil.rmtree(work / "cases", ignore_errors=True)
+    try:
+        cases = _prepare(selection, work / "cases", display)
+        if request.curate:
+            cases = curate(cases)
+        if parent:
+            cases = _reminded(cases, parent, display)
+        manifest = _learn(request, cases, method, parent, device, display)
+    finally:
+        # Patient data must not travel with the model.
+        shutil.rmtree(work / "cases", ignore_errors=True)
+    if selection.scoring:
+        manifest = manifest.model_copy(update={"scores": _score(request, selection, display)})
+        write_manifest(request.output, manifest)
+    return manifest
 
+
+def _prepare(selection: Selection, folder: Path, display: Display) -> list[Case]:
+    cases = [
+        prepare(str(case.name), case.patient, volume, masks, folder / case.digest)
+        for case, volume, masks in selection.read(selection.training, display)
+    ]
+    if not cases:
+        raise Refusal(Code.INVALID_INPUT, "No case has an organ to learn. See the report above.")
+    return cases
+
+
+def _learn(
+    request: Request,
+    cases: list[Case],
+    method: tuple[Recipe, Overrides],
+    parent: Parent | None,
+    device: torch.device,
+    display: Display,
+) -> Manifest:
+    recipe, overrides = method
+    work = request.output / WORK_FOLDER
     threads = torch.get_num_threads() if device.type == "cpu" else None
     brief = Brief(cases, threads, request.minutes, overrides)
     plan = PLANNERS[recipe](brief)
-    _claim(work / "plan.txt", repr([stage.design for stage in plan]))
+    _claim(work / "plan.txt", [stage.design for stage in plan])
     trainer = Trainer(
         output=request.output,
         checkpoints=work,
@@ -117,11 +138,6 @@ def train(request: Request, display: Display) -> Manifest:
     write_manifest(request.output, manifest)
     if request.pseudo_contours:
         pseudo.export(trained.cases, request.pseudo_contours)
-    shutil.rmtree(work / "cases")  # Patient data must not travel with the model.
-    if held_out:
-        scores = _score(request, list(held_out.values()), display)
-        manifest = manifest.model_copy(update={"scores": scores})
-        write_manifest(request.output, manifest)
     return manifest
 
 
@@ -149,22 +165,22 @@ def _reminded(cases: list[Case], parent: Parent, display: Display) -> list[Case]
     return cases
 
 
-def _score(request: Request, scans: list[Path], display: Display) -> Scores:
+def _score(request: Request, selection: Selection, display: Display) -> Scores | None:
     """Through the engine that serves, so that a refused scan or withheld organ scores 0."""
-    engine = Engine(request.output, Device.AUTO)
-    scores = defaultdict(list)
-    for ct in display.track(scans, "Scoring"):
-        volume, drawn = _read_case(ct)
+    engine = Engine(request.output, Device.CPU if request.device is Device.CPU else Device.AUTO)
+    scores, count = defaultdict(list), 0
+    display.say("The cases to score on:")
+    for _, volume, drawn in selection.read(selection.scoring, display):
+        count += 1
         try:
             masks = engine.segment(volume).masks
         except Refusal:
             masks = {}
         for name in drawn.keys() & engine.manifest.organ_names:
             scores[name].append(dice(masks.get(name), drawn[name]))
-    return Scores(
-        data=", ".join("/".join(path.resolve().parts[-2:]) for path in request.validation),
-        cases=len(scans),
-        dice={name: round(fmean(scores[name]), 3) for name in sorted(scores)},
+    means = {name: round(fmean(scores[name]), 3) for name in sorted(scores)}
+    return (
+        Scores(data=request.sources.describe_scoring(), cases=count, dice=means) if means else None
     )
 
 
@@ -174,26 +190,11 @@ def _torch_device(device: Device) -> torch.device:
     return torch.device("cuda" if device is not Device.CPU and torch.cuda.is_available() else "cpu")
 
 
-def _find_scans(roots: Sequence[Path]) -> dict[str, Path]:
-    """Every case's CT at or below `roots`, by its hash, so that a copy counts once."""
-    found: dict[str, Path] = {}
-    for root in roots:
-        folders = [Path(folder) for folder, _, _ in sorted(os.walk(root, followlinks=True))]
-        if not (scans := list(filter(None, map(nifti.find_ct, folders)))):
-            raise Refusal(Code.INVALID_INPUT, f"No ct.nii.gz in or below {root}.")
-        found |= {hashlib.sha256(ct.read_bytes()).hexdigest()[:16]: ct for ct in scans}
-    return found
-
-
-def _read_case(ct: Path) -> tuple[Volume, dict[str, Mask]]:
-    volume = nifti.read_volume(ct)
-    return volume, nifti.read_masks(ct.parent, volume.geometry)
-
-
-def _claim(note: Path, run: str) -> None:
+def _claim(note: Path, settings: object) -> None:
     """Refuse an output folder that holds another model, or another run's checkpoints."""
-    output = note.parent.parent
-    if note.read_text() != run if note.exists() else (output / FILE_NAME).exists():
+    output, run = note.parent.parent, hashlib.sha256(repr(settings).encode()).hexdigest()
+    in_use = (output / FILE_NAME).exists() or any(note.parent.glob("*.pt"))
+    if in_use and not (note.exists() and note.read_text() == run):
         raise Refusal(
             Code.INVALID_INPUT,
             f"{output} holds a model trained on other cases or settings. Choose another --output.",

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
 
-
 from finetune.nnunet import results, totalsegmentator
 from finetune.nnunet.results import Choices
 from inference.manifest import (
@@ -27,7 +26,9 @@ def check_free(output: Path) -> None:
         raise Refusal(Code.INVALID_INPUT, f"{output} holds a model. Choose another --output.")
 
 
-def import_model(roots: Sequence[Path], output: Path, name: str, choices: Choices | None = None) -> Manifest:
+def import_model(
+    roots: Sequence[Path], output: Path, name: str, choices: Choices | None = None
+) -> Manifest:
     check_free(output)
     folders = [folder for root in roots for folder in results.find(root)]
     starter = read_manifest(STARTER_MODEL)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from finetune.open_ends import with_open_ends
 from finetune.patches import PatchSampler
 from finetune.plan import Framing
 from tests.finetune.phantom import FEW, ORGANS
@@ -55,18 +56,18 @@ def test_an_organ_that_was_not_contoured_is_unknown(make_case, missing_is_backgr
         assert patch.known[1].any() == missing_is_background
 
 
-def test_the_cord_is_unknown_below_where_its_contour_stops_early(make_case):
-    short, *others = (make_case(seed, ["SpinalCord"]) for seed in range(3))
-    bounds_mm = short.labels["SpinalCord"].bounds_mm + np.array([[0, 0, 50], [0, 0, 0]])
-    short = replace(short, labels={"SpinalCord": replace(short.labels["SpinalCord"], bounds_mm=bounds_mm)})
-    sampler = PatchSampler([short, *others], stage_plan(["SpinalCord"], framing=Framing.CENTRED))
-    unknown = [float((~p.known[p.target > 0.5]).float().mean()) for p in patches(sampler, count=12)]
-    assert min(unknown) < 0.05
-    assert 0.3 < max(unknown) < 0.7
+@pytest.mark.parametrize("cut_mm", [(50, 0), (0, -50)], ids=["caudal", "cranial"])
+def test_the_cord_is_unknown_past_where_its_contour_stops_early(make_case, cut_mm):
+    cases = [make_case(seed, ["SpinalCord", "Brainstem"]) for seed in range(3)]
+    cases[0].labels["SpinalCord"].bounds_mm[:, 2] += cut_mm
+    short, whole, _ = with_open_ends(cases)
+    for case, least, most in ((short, 0.35, 0.65), (whole, 0, 0.1)):
+        (patch,) = patches(PatchSampler([case], stage_plan(["SpinalCord"])), count=1)
+        assert least <= (~patch.known[patch.target > 0.5]).float().mean() <= most
 
 
 def test_a_merged_pair_holds_both_sides_and_needs_both_to_know_its_background(make_case):
-    plan = stage_plan([], design=design([PAROTIDS]))
+    plan = stage_plan(PAROTIDS, design=design([PAROTIDS]))
     both = patches(PatchSampler([make_case(0)], plan), count=1)[0]
     one = patches(PatchSampler([make_case(0, ["Parotid_L"])], plan), count=1)[0]
     assert both.target.sum() == pytest.approx(2 * one.target.sum(), rel=0.25)

@@ -40,7 +40,9 @@ def test_cuda_draws_what_the_cpu_does():
     if gpu.device is not Device.CUDA:
         pytest.skip(f"needs a CUDA GPU: {gpu.why_not_gpu}")
     head = nifti.read_volume(AVERAGE_HEAD)
-    assert_same_organs(Engine(STARTER_MODEL, Device.CPU).segment(head).masks, gpu.segment(head).masks)
+    assert_same_organs(
+        Engine(STARTER_MODEL, Device.CPU).segment(head).masks, gpu.segment(head).masks
+    )
 
 
 def test_without_cuda_auto_says_why_and_cuda_is_refused(monkeypatch):

@@ -12,7 +12,11 @@ NEAR_MIDDLE_MM = np.array([[-50.0, -10, -10], [50, 10, 10]])
 
 def bright_finder(channel):
     design = Design(
-        network="unet", widths=(1,), channels=[channel], spacing_zyx_mm=(2, 2, 2), window_zyx=(16,) * 3
+        network="unet",
+        widths=(1,),
+        channels=[channel],
+        spacing_zyx_mm=(2, 2, 2),
+        window_zyx=(16,) * 3,
     )
     return Runner(lambda hu: hu[None] / 100, design, (1, 1, 1))
 

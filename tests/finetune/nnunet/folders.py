@@ -44,7 +44,12 @@ def plans(reader="SimpleITKIO", transpose=(0, 1, 2), **changes) -> dict:
         },
     }
     for what, order in (("data", 3), ("seg", 1), ("probabilities", 1)):
-        arguments = {"is_seg": what == "seg", "order": order, "order_z": 0, "force_separate_z": None}
+        arguments = {
+            "is_seg": what == "seg",
+            "order": order,
+            "order_z": 0,
+            "force_separate_z": None,
+        }
         configuration[f"resampling_fn_{what}"] = RESAMPLER
         configuration[f"resampling_fn_{what}_kwargs"] = arguments
     statistics = {"mean": 100, "std": 300, "percentile_00_5": -900, "percentile_99_5": 900}
@@ -56,11 +61,14 @@ def plans(reader="SimpleITKIO", transpose=(0, 1, 2), **changes) -> dict:
         "transpose_forward": list(transpose),
         "transpose_backward": np.argsort(transpose).tolist(),
         "foreground_intensity_properties_per_channel": {"0": statistics},
-        "configurations": {"base": configuration, "3d_fullres": {"inherits_from": "base", **changes}},
+        "configurations": {
+            "base": configuration,
+            "3d_fullres": {"inherits_from": "base", **changes},
+        },
     }
 
 
-def dataset(labels, **changes) -> dict:
+def dataset(labels, /, **changes) -> dict:
     numbers = {name: number for number, name in enumerate(["background", *labels])}
     usual = {"channel_names": {"0": "CT"}, "numTraining": 1, "file_ending": ".nii.gz"}
     return usual | {"labels": numbers} | changes

@@ -95,7 +95,7 @@ OLD_PLAN = {
 
 
 @pytest.mark.parametrize("kind", ["old plan, reoriented", "2D regions"])
-def test_other_kinds_of_model_draw_what_nnunet_predicts(tmp_path, kind):
+def test_other_kinds_of_model_draw_what_nnunet_predicts(tmp_path, monkeypatch, kind):
     peer = pytest.importorskip("nnunetv2.inference.predict_from_raw_data")
     if kind == "2D regions":
         changes = {"normalization_schemes": ["ZScoreNormalization"], "spacing": [7.0, 9.0]}
@@ -103,8 +103,12 @@ def test_other_kinds_of_model_draw_what_nnunet_predicts(tmp_path, kind):
     else:
         own, labels, classes = plans("NibabelIOWithReorient", **OLD_PLAN), dataset("ab"), 3
         del own["configurations"]["base"]["architecture"]
-    folder = write_results(tmp_path / "in", own, labels, classes, inference_allowed_mirroring_axes=(1,))
+    folder = write_results(
+        tmp_path / "in", own, labels, classes, inference_allowed_mirroring_axes=(1,)
+    )
     head = write_head(tmp_path / "ct.nii.gz", (9, 6, 6))
+    # Random weights draw in the corners too, where nnU-Net's half-precision sums underflow.
+    monkeypatch.setattr(torch, "half", torch.float32)
     predictor = peer.nnUNetPredictor(device=torch.device("cpu"), allow_tqdm=False)
     predictor.initialize_from_trained_model_folder(str(folder), use_folds=(0,))
     reader = predictor.plans_manager.image_reader_writer_class()
@@ -117,7 +121,7 @@ def test_other_kinds_of_model_draw_what_nnunet_predicts(tmp_path, kind):
     (part,) = import_model([folder], tmp_path / "out", "other", choices).segmenter.parts
     network = CpuNetwork(read_graph(tmp_path / "out", part.graphs[0]))
     masks = NnUnetRunner(network, part).draw(head, np.zeros(3))
-    assert agreement(masks, theirs, list(labels["labels"])[1:]) >= 0.995
+    assert agreement(masks, theirs, list(labels["labels"])[1:]) >= 0.999
 
 
 class Payload:

@@ -5,14 +5,11 @@ import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
-import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from dicomnode.demo import AVERAGE_HEAD
 from finetune.cli import app
 from finetune.nnunet.totalsegmentator import WEIGHTS, Task
-from inference import nifti
 from inference.device import Device
 from inference.engine import Engine
 from inference.refusal import Refusal
@@ -31,7 +28,9 @@ def fetch(tmp_path, monkeypatch):
         weights = WEIGHTS[task]
         folder = tmp_path / "source" / weights.dataset / "nnUNetTrainer__nnUNetPlans__3d_fullres"
         own = plans("NibabelIOWithReorient")
-        write_results(folder, own, dataset(labels), len(labels) + 1, inference_allowed_mirroring_axes=(0,))
+        write_results(
+            folder, own, dataset(labels), len(labels) + 1, inference_allowed_mirroring_axes=(0,)
+        )
         archive = tmp_path / "site" / weights.tag / weights.dataset
         shutil.make_archive(archive, "zip", tmp_path / "source", weights.dataset)
     handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")
@@ -43,7 +42,9 @@ def fetch(tmp_path, monkeypatch):
         server.shutdown()
 
 
-def test_tasks_are_downloaded_into_one_model_of_their_head_and_neck_organs(fetch, tmp_path):
+def test_tasks_are_downloaded_into_one_model_of_their_head_and_neck_organs(
+    fetch, tmp_path, head, head_found
+):
     result = fetch(*LABELS)
     assert result.exit_code == 0, result.exception
     assert {path.suffix for path in (tmp_path / "model").iterdir()} == {".onnx", ".json"}
@@ -51,12 +52,15 @@ def test_tasks_are_downloaded_into_one_model_of_their_head_and_neck_organs(fetch
     brain, glands = engine.manifest.segmenter.parts
     assert (brain.organs, glands.organs) == ({"Brain": (2,)}, {"Eye_R": (1,), "Pharynx": (2, 4)})
     assert (glands.orientation, glands.mirror_axes) == ("RAS", ())
-    head = nifti.read_volume(AVERAGE_HEAD)
     found = engine.segment(head)
     # Random weights draw everywhere that they are shown, and so on both sides.
     assert "Eye_R" not in found.masks
-    widths_mm = {n: np.ptp(found.masks[n].points_mm(head.geometry)[:, 0]) for n in ("Pharynx", "Brain")}
-    assert widths_mm["Pharynx"] < 220 < widths_mm["Brain"]
+    brainstem_z_mm = head_found.masks["Brainstem"].centre_mm(head.geometry)[2]
+    lowest_mm = {
+        n: found.masks[n].points_mm(head.geometry)[:, 2].min() for n in ("Pharynx", "Brain")
+    }
+    assert lowest_mm["Pharynx"] == pytest.approx(brainstem_z_mm - 160, abs=12)
+    assert lowest_mm["Brain"] < lowest_mm["Pharynx"] - 20
 
 
 @pytest.mark.parametrize("task", [Task.THYROID, Task.BRAIN])
