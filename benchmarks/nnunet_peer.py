@@ -12,6 +12,7 @@ import shutil
 import time
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import typer
@@ -48,7 +49,9 @@ def run(
         spent = _train(work / "preprocessed" / DATASET, minutes * 60)
         (work / "time.json").write_text(json.dumps(spent))
     (model,) = (work / "results" / DATASET).iterdir()
-    _predict(model, validation, work / "predictions")
+    if not (work / "predictions").exists():
+        _predict(model, validation, work / "predictions.partial")
+        (work / "predictions.partial").rename(work / "predictions")
 
 
 def _read_cases(folder: Path) -> dict[Path, Contours]:
@@ -101,20 +104,23 @@ def _reaches_mm(cases: list[Contours]) -> dict[tuple[str, str], Array]:
     }
 
 
+def _trainer_class() -> Any:
+    """Mirroring would teach it that left and right are the same."""
+    from nnunetv2.training.nnUNetTrainer.variants.data_augmentation import nnUNetTrainerNoMirroring
+
+    return nnUNetTrainerNoMirroring.nnUNetTrainerNoMirroring
+
+
 def _train(preprocessed: Path, budget_s: float) -> dict[str, float]:
     """nnU-Net's training step in a loop that the clock schedules, with no validation pauses."""
     import torch
-    from nnunetv2.training.nnUNetTrainer.variants.data_augmentation import (
-        nnUNetTrainerNoMirroring as variants,
-    )
 
     plans, description = (
         json.loads((preprocessed / name).read_text())
         for name in ("nnUNetPlans.json", "dataset.json")
     )
     os.environ.update(nnUNet_n_proc_DA="0")  # Augment in this process, as our recipes do.
-    # Mirroring would teach it that left and right are the same.
-    trainer = variants.nnUNetTrainerNoMirroring(
+    trainer = _trainer_class()(
         {**plans, "continue_training": False},
         CONFIGURATION,
         "all",
@@ -141,10 +147,12 @@ def _train(preprocessed: Path, budget_s: float) -> dict[str, float]:
 
 def _predict(model: Path, validation: Path, output: Path) -> None:
     import torch
-    from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor
+    from nnunetv2.inference import predict_from_raw_data as serving
 
-    predictor = nnUNetPredictor(device=torch.device("cpu"), allow_tqdm=False)
-    predictor.initialize_from_trained_model_folder(str(model), use_folds=("all",))
+    predictor = serving.nnUNetPredictor(device=torch.device("cpu"), allow_tqdm=False)
+    # Its search for the class imports torchvision, whose PyPI build needs PyTorch's CUDA build.
+    with patch.object(serving, "recursive_find_trainer_class_by_name", lambda _: _trainer_class()):
+        predictor.initialize_from_trained_model_folder(str(model), use_folds=("all",))
     reader = predictor.plans_manager.image_reader_writer_class()
     organs = list(predictor.dataset_json["labels"])[1:-1]
     for ct in sorted(validation.glob("*/ct.nii.gz")):
