@@ -24,7 +24,7 @@ DISTANCES = (
     *("hd95_mm", "mean_surface_distance_mm", "average_surface_distance_mm"),
     *("reference_to_prediction_mm", "prediction_to_reference_mm"),
 )
-# The distances of a missed organ: the length of a head and neck, worse than any real attempt.
+# The distances of a missed organ: about the length of a head and neck.
 MISS_MM = 300.0
 # Files store spacing in single precision, so two steps of 1 mm may come to just over 2 mm.
 _ROUNDING_MM = 1e-4
