@@ -8,13 +8,17 @@ import typer
 from typer import Argument, Option
 
 from dicomnode import console
+from dicomnode.evaluation.command import evaluate
 from inference.device import Device
 from inference.refusal import Refusal
 
 app = console.new_app("Contour head-and-neck organs at risk on CT. Review every contour.")
 
 ConfigFile = Annotated[Path, Option("--config", envvar="DICOMNODE_CONFIG", help="The TOML file.")]
-ModelFolder = Annotated[Path | None, Option(help="A model folder. Default: the starter model.")]
+Models = Annotated[
+    list[str] | None,
+    Option(help='A model folder, or "starter" (the default). Repeat it to add the organs of more.'),
+]
 _CONFIG = Path("/etc/dicomnode/dicomnode.toml")
 
 
@@ -81,26 +85,27 @@ def segment(
         ),
     ],
     output: Annotated[Path, Option(help="A .dcm file for an RTSTRUCT, or a folder for masks.")],
-    model: ModelFolder = None,
+    model: Models = None,
     device: Device = Device.AUTO,
     force: Annotated[
         bool, Option("--force", help="Accept holes, cone-beam CT and the like.")
     ] = False,
 ) -> None:
     """Contour files, without a node."""
+    from dicomnode.config import model_folder
     from dicomnode.scans import find_scans
     from dicomnode.segment import segment_scans
     from inference.engine import Engine
-    from inference.manifest import STARTER_MODEL
+    from inference.panel import Panel
 
     scans = find_scans(source)
-    engine = Engine(model or STARTER_MODEL, device)
-    why = f" ({engine.why_not_gpu})" if engine.why_not_gpu else ""
-    typer.echo(f"Model {engine.manifest.name} on {engine.device}{why}")
+    panel = Panel([Engine(Path(model_folder(name)), device) for name in model or ["starter"]])
+    why = f" ({panel.why_not_gpu})" if panel.why_not_gpu else ""
+    typer.echo(f"Model {panel.name} on {panel.device}{why}")
     # A lone DICOM CT in a subfolder is one export, not a folder of cases.
     by_case = len(scans) > 1 or isinstance(scans[0].source, Path)
     refused = False
-    for outcome in segment_scans(scans, output, engine, force=force, by_case=by_case):
+    for outcome in segment_scans(scans, output, panel, force=force, by_case=by_case):
         if isinstance(outcome.result, Refusal):
             refused = True
             typer.echo(f"Error: {source / outcome.case}: {outcome.result}", err=True)
@@ -108,6 +113,9 @@ def segment(
             notes = [f"{len(outcome.result.masks)} structures", *map(str, outcome.result.findings)]
             typer.echo(f"Wrote {outcome.written}: {'; '.join(notes)}")
     raise typer.Exit(console.EXIT_REFUSED if refused else 0)
+
+
+app.command()(evaluate)
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ from typing import Annotated, Self
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     StringConstraints,
@@ -32,9 +33,19 @@ def _beside_config(path: Path, info: ValidationInfo) -> Path:
     return Path(str(info.context), path.expanduser())
 
 
+def _model_folders(names: object) -> object:
+    listed = [names] if isinstance(names, str) else names
+    return [model_folder(name) for name in listed] if isinstance(listed, list) else listed
+
+
+def model_folder(name: str) -> Path | str:
+    return STARTER_MODEL if name == "starter" else name
+
+
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 AeTitle = Annotated[Text, AfterValidator(_ae_title)]
 Folder = Annotated[Path, AfterValidator(_beside_config)]
+Models = Annotated[tuple[Folder, ...], BeforeValidator(_model_folders), Field(min_length=1)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 Seconds = Annotated[float, Field(gt=0, le=86400)]
 
@@ -49,7 +60,7 @@ class Node(_Section):
     port: Port = 11112
     data_dir: Folder
     sign_off_ae_title: AeTitle | None = None
-    model: Folder = STARTER_MODEL
+    model: Models = (STARTER_MODEL,)
     device: Device = Device.AUTO
     quiet_s: Seconds = 15
     quiet_after_abort_s: Seconds = 120
@@ -64,6 +75,7 @@ class Peer(_Section):
     send_to: tuple[AeTitle, ...] | None = None
     may_sign_off: bool = False
     splits_series: bool = False
+    model: Models | None = None
     rois: dict[str, RoiStyle] = {}
 
     @property
@@ -79,6 +91,10 @@ class Config(_Section):
 
     def peer(self, ae_title: str) -> Peer | None:
         return next((peer for peer in self.peers if peer.ae_title == ae_title), None)
+
+    def models_for(self, sender: str) -> tuple[Path, ...]:
+        peer = self.peer(sender)
+        return (peer and peer.model) or self.node.model
 
     def destinations_of(self, senders: set[str]) -> set[str]:
         return {to for peer in self.peers if peer.ae_title in senders for to in peer.destinations}
@@ -100,14 +116,14 @@ class Config(_Section):
                 )
         return self
 
-    def check_organs(self, organs: list[str]) -> None:
+    def check_organs(self, organs: set[str]) -> None:
         """A mistyped organ would be ignored, and two of one name confused."""
         for peer in self.peers:
-            if unknown := peer.rois.keys() - set(organs):
+            if unknown := peer.rois.keys() - organs:
                 raise Refusal(
                     Code.INVALID_CONFIG,
                     f"Peer {peer.ae_title} styles {min(unknown)}, but the model draws "
-                    f"{', '.join(organs)}.",
+                    f"{', '.join(sorted(organs))}.",
                 )
             names = [(peer.rois.get(organ, RoiStyle()).name or organ).lower() for organ in organs]
             if len(set(names)) < len(names):

@@ -15,7 +15,7 @@ def start_logging() -> None:
         processors=[
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper("iso"),
-            *(for_people if sys.stderr.isatty() else for_machines),  # type: ignore[list-item]
+            *(for_people if sys.stderr.isatty() else for_machines),
         ],
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dicomnode.dicom.files import damage_refused, read_dataset
-from dicomnode.rtstruct.drawing import Drawing, model_name
+from dicomnode.rtstruct.drawing import Drawing
 from dicomnode.rtstruct.label import label_for
 from dicomnode.rtstruct.write import MANUFACTURER, write_structure_set
 from dicomnode.scans import Scan
 from inference import nifti
-from inference.engine import Engine, Segmentation
+from inference.engine import Segmentation
+from inference.panel import Panel
 from inference.refusal import Code, Refusal
 
 # Marks a folder of masks as the model's, which a later run may replace.
@@ -25,7 +26,7 @@ class Outcome:
 
 
 def segment_scans(
-    scans: list[Scan], output: Path, engine: Engine, *, force: bool, by_case: bool
+    scans: list[Scan], output: Path, panel: Panel, *, force: bool, by_case: bool
 ) -> Iterator[Outcome]:
     """A case that is refused does not stop the next."""
     as_rtstruct = output.suffix.lower() == ".dcm"
@@ -42,12 +43,12 @@ def segment_scans(
         target = output / scan.case if by_case and not as_rtstruct else output
         try:
             write = _to_rtstruct if as_rtstruct else _to_masks
-            yield Outcome(scan.case, target, write(scan, target, engine, force))
+            yield Outcome(scan.case, target, write(scan, target, panel, force))
         except Refusal as refusal:
             yield Outcome(scan.case, target, refusal)
 
 
-def _to_rtstruct(scan: Scan, path: Path, engine: Engine, force: bool) -> Segmentation:
+def _to_rtstruct(scan: Scan, path: Path, panel: Panel, force: bool) -> Segmentation:
     if path.exists():
         with damage_refused(path):
             old = read_dataset(path)
@@ -58,26 +59,26 @@ def _to_rtstruct(scan: Scan, path: Path, engine: Engine, force: bool) -> Segment
     if stack is None:
         reason = "An RTSTRUCT refers to a DICOM CT. For NIfTI, give a folder as --output."
         raise Refusal(Code.INVALID_INPUT, reason)
-    found = engine.segment(volume)
+    found = panel.segment(volume)
     label = label_for(found.findings, forced=bool(stack.doubts))
-    _, file = write_structure_set(stack, Drawing.of(found, engine), label, {})
+    _, file = write_structure_set(stack, Drawing.of(found, panel), label, {})
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(file)
     return found
 
 
-def _to_masks(scan: Scan, case: Path, engine: Engine, force: bool) -> Segmentation:
+def _to_masks(scan: Scan, case: Path, panel: Panel, force: bool) -> Segmentation:
     folder = case / nifti.MASK_FOLDER
     old = [path for path in folder.glob("*") if nifti.stem(path)]
     note = folder / _NOTE
     if old and not (note.exists() and note.stat().st_mtime >= max(p.stat().st_mtime for p in old)):
         raise _occupied(folder)
-    found = engine.segment(scan.read(force=force)[0])
+    found = panel.segment(scan.read(force=force)[0])
     # An organ that is withheld now must not live on from an earlier scan.
     for path in old:
         path.unlink()
     nifti.write_masks(case, found.masks, found.geometry)
-    note.write_text("".join(f"{line}\n" for line in (model_name(engine), *found.findings)))
+    note.write_text("".join(f"{line}\n" for line in (panel.name, *found.findings)))
     return found
 
 

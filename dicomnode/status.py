@@ -37,7 +37,7 @@ def read_status(config: Config, limit: int, show_patients: bool) -> Report:
         with database.open_database(node.data_dir).connect() as connection:
             if connection.dialect.has_table(connection, series.name):
                 counts = select(series.c.state, func.count()).where(series.c.state.in_(_QUEUE))
-                queue |= connection.execute(counts.group_by(series.c.state)).tuples().all()
+                queue |= {row[0]: row[1] for row in connection.execute(counts.group_by("state"))}
                 recent = [_entry(connection, r, show_patients) for r in _rows(connection, limit)]
                 stuck = (series.c.state == State.SENDING) & (series.c.code == Code.UNDELIVERED)
                 undelivered = bool(connection.scalar(select(func.count()).where(stuck)))

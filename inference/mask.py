@@ -77,7 +77,7 @@ class Mask:
 
 
 def bounding_box(voxels: Array) -> Box | None:
-    plane = voxels.any(0)
+    plane = np.asarray(voxels.any(0))
     hits = [np.flatnonzero(line) for line in (voxels.any((1, 2)), plane.any(1), plane.any(0))]
     if not hits[0].size:
         return None

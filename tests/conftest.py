@@ -45,7 +45,7 @@ def data(shared_data):
 
 @pytest.fixture(scope="session")
 def tool():
-    """The path of a system program. pynetdicom installs namesakes of dcmtk's, which do not count."""
+    """The path of a system program, and not of pynetdicom's namesakes of dcmtk's."""
 
     def find(name):
         return shutil.which(name, path="/usr/bin:/usr/sbin") or lacking(f"{name} is not installed")

@@ -3,7 +3,6 @@
 No one scan serves as the template, so no one patient's face or anatomy comes through.
 """
 
-from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Annotated
@@ -42,7 +41,7 @@ def average(
         raise Refusal(Code.INVALID_INPUT, reason)
     mean = np.mean(heads, 0)
     for _ in range(_ROUNDS):
-        mean = _mean_after_registration(heads, mean)
+        mean = np.mean([_registered(head, mean) for head in heads], 0)
     grid = Geometry.upright(_BOUNDS_MM, [_SPACING_MM] * 3)
     nifti.write_volume(output, np.where(mean < -950, AIR_HU, mean.round()).astype(np.int16), grid)
     typer.echo(f"Wrote the mean of {len(heads)} cases to {output}")
@@ -64,27 +63,18 @@ def _centred(case: Path) -> Array | None:
     return resample(volume.hu, volume.geometry, grid, fill=AIR_HU).clip(AIR_HU, 1500)
 
 
-def _mean_after_registration(heads: Sequence[Array], template: Array) -> Array:
-    total = np.zeros_like(template)
-    for head in heads:
-        fixed, moving, field = _contrast(template), _contrast(head), None
-        for shrink, steps in (4, 40), (2, 20), (1, 3):
-            pair = [sitk.BinShrink(image, [shrink] * 3) for image in (fixed, moving)]
-            demons = sitk.FastSymmetricForcesDemonsRegistrationFilter()
-            demons.SetNumberOfIterations(steps)
-            demons.SetStandardDeviations(1.3)
-            start = (
-                [sitk.Resample(field, pair[0], useNearestNeighborExtrapolator=True)]
-                if field
-                else []
-            )
-            field = demons.Execute(*pair, *start)
-        warp = sitk.DisplacementFieldTransform(field)
-        warped = sitk.Resample(
-            sitk.GetImageFromArray(head), warp, useNearestNeighborExtrapolator=True
-        )
-        total += sitk.GetArrayFromImage(warped)
-    return total / len(heads)
+def _registered(head: Array, template: Array) -> Array:
+    fixed, moving = _contrast(template), _contrast(head)
+    field = sitk.Image(fixed.GetSize(), sitk.sitkVectorFloat64)
+    for shrink, steps in (4, 40), (2, 20), (1, 3):
+        pair = [sitk.BinShrink(image, [shrink] * 3) for image in (fixed, moving)]
+        demons = sitk.FastSymmetricForcesDemonsRegistrationFilter()
+        demons.SetNumberOfIterations(steps)
+        demons.SetStandardDeviations(1.3)
+        start = sitk.Resample(field, pair[0], useNearestNeighborExtrapolator=True)
+        field = demons.Execute(*pair, start)
+    image, warp = sitk.GetImageFromArray(head), sitk.DisplacementFieldTransform(field)
+    return sitk.GetArrayFromImage(sitk.Resample(image, warp, useNearestNeighborExtrapolator=True))
 
 
 def _contrast(hu: Array) -> sitk.Image:

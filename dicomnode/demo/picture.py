@@ -68,7 +68,7 @@ def _panel(
     for name, mask in masks.items():
         levels = cut(mask.levels, volume.geometry.cropped(mask.box), 0)
         for line in contourpy.contour_generator(z=levels).lines(SURFACE_LEVEL):
-            pen.line(np.ravel(line).tolist(), usual_colour(name), 2)
+            pen.line(np.asarray(line).ravel().tolist(), usual_colour(name), 2)
     for letter, x in zip(sides, (10, panel.width - 20), strict=True):
         pen.text((x, 8), letter, "white", ImageFont.load_default(16))
     return panel

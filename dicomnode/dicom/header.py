@@ -1,6 +1,6 @@
 """What one file says of itself, without its pixels."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -62,13 +62,13 @@ def read_header(path: Path) -> Header:
                 text(dataset, "SeriesDescription"),
                 Patient.of(dataset),
             )
-            return Header(**vars(known) | _as_ct(dataset, known))  # type: ignore[arg-type]
+            return _as_ct(dataset, known)
     except Refusal as refusal:
         # The traceback would keep the whole dataset alive.
-        return Header(**vars(known) | {"refusal": Refusal(refusal.code, refusal.reason)})
+        return replace(known, refusal=Refusal(refusal.code, refusal.reason))
 
 
-def _as_ct(dataset: Dataset, known: Header) -> dict[str, object]:
+def _as_ct(dataset: Dataset, known: Header) -> Header:
     if not known.sop_class_uid:
         raise damaged(known.path, "no SOPClassUID")
     suitability.check_kind(dataset, uid.UID(known.sop_class_uid))
@@ -86,7 +86,7 @@ def _as_ct(dataset: Dataset, known: Header) -> dict[str, object]:
         raise Refusal(
             Code.NOT_PLANNING_CT, "This is a sagittal or coronal reformat. Send the axial series."
         )
-    return {"frames": axial, "look_alike": suitability.look_alike(views[0])}
+    return replace(known, frames=axial, look_alike=suitability.look_alike(views[0]))
 
 
 def _flat(dataset: Dataset, *groups: Dataset) -> Dataset:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from pydicom import Dataset
-from pydicom.pixels import iter_pixels
+from pydicom.pixels.utils import iter_pixels
 
 from dicomnode.dicom.files import damage_refused, read_dataset
 from dicomnode.dicom.header import Frame, Header

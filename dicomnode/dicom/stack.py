@@ -101,11 +101,12 @@ def _usable(headers: Sequence[Header]) -> list[Header]:
 
 
 def _check_identity(headers: Sequence[Header]) -> None:
-    for what, values in {
+    shared: dict[str, set[object]] = {
         "patient": {header.patient for header in headers},
         "study": {header.study_uid for header in headers},
         "frame of reference": {header.frame_of_reference_uid for header in headers},
-    }.items():
+    }
+    for what, values in shared.items():
         if len(values) > 1:
             raise Refusal(
                 Code.CONFLICTING_IMAGES,

@@ -2,10 +2,11 @@
 
 import hashlib
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 import structlog
@@ -18,15 +19,15 @@ from dicomnode.dicom.pixels import read_volume
 from dicomnode.dicom.stack import Stack, build_stack
 from dicomnode.jobs.delivery import Deliverer
 from dicomnode.jobs.queue import Job, Queue
-from dicomnode.rtstruct.drawing import Drawing, model_name
+from dicomnode.rtstruct.drawing import Drawing
 from dicomnode.rtstruct.label import label_for
 from dicomnode.rtstruct.write import write_structure_set
 from dicomnode.store import arrivals, images, ledger, results
 from dicomnode.store.ledger import SeriesRow
 from dicomnode.store.spool import Spool
 from dicomnode.store.tables import State
-from inference.engine import Engine
 from inference.geometry import Volume
+from inference.panel import Panel
 from inference.refusal import Code, Refusal
 
 # While slices come one by one, each would void the work begun after the last.
@@ -35,11 +36,14 @@ _HELD = (Code.MISSING_SLICES, Code.CONFLICTING_IMAGES, Code.INVALID_CONFIG)
 # What a planning system exports beside a CT needs no answer.
 _COMPANIONS = ("RT", "REG", "SR", "KO", "PR", "SEG", "DOC")
 
+Panels = Mapping[tuple[Path, ...], Panel]
+
 log = structlog.get_logger()
 
 
 @dataclass
 class _Run:
+    model: str
     drafts: list[results.Draft] = field(default_factory=list)
     findings: list[str] = field(default_factory=list)
     timings: dict[str, float] = field(default_factory=dict)
@@ -55,8 +59,8 @@ class _Run:
 class Contourer:
     """Each step may run twice after a crash, and gives up if the series has moved on."""
 
-    def __init__(self, config: Config, queue: Queue, engine: Engine, deliverer: Deliverer) -> None:
-        self._config, self._queue, self._engine, self._deliverer = config, queue, engine, deliverer
+    def __init__(self, config: Config, queue: Queue, panels: Panels, deliverer: Deliverer) -> None:
+        self._config, self._queue, self._panels, self._deliverer = config, queue, panels, deliverer
         self._spool = Spool(config.node.data_dir)
 
     def contour(self, series_id: int) -> None:
@@ -85,17 +89,18 @@ class Contourer:
             return ledger.change(connection, series_id, state=State.CONTOURING, started_at=now)
 
     def _draft(self, row: SeriesRow) -> _Run:
-        run = _Run()
+        panel = self._panels[self._config.models_for(row.sender)]
+        run = _Run(panel.name)
         with run.timing("read_s"):
             stack, volume = self._read(row)
         with run.timing("segment_s"):
-            found = self._engine.segment(volume)
+            found = panel.segment(volume)
         run.findings = [str(finding) for finding in found.findings]
         run.whole = completeness.looks_whole(
             found.findings, found.clearance_mm, stack.has_room_between
         )
         with run.timing("write_s"):
-            run.drafts = self._write(row, stack, Drawing.of(found, self._engine))
+            run.drafts = self._write(row, stack, Drawing.of(found, panel))
         return run
 
     def _read(self, row: SeriesRow) -> tuple[Stack, Volume]:
@@ -123,7 +128,9 @@ class Contourer:
             history = results.published(connection, row.id)
         drafts, uids = [], {}
         for peer in destinations:
-            recipe = f"{stack.digest} {drawing.model} {sorted(peer.rois.items())}"
+            recipe = (
+                f"{stack.digest} {sorted(drawing.drawn_by.items())} {sorted(peer.rois.items())}"
+            )
             fingerprint = hashlib.sha256(recipe.encode()).hexdigest()
             earlier = [result for result in history if result.destination == peer.ae_title]
             if earlier and earlier[-1].fingerprint == fingerprint:
@@ -149,7 +156,7 @@ class Contourer:
 
     def _finish(self, row: SeriesRow, run: _Run) -> None:
         values: dict[str, Any] = {"findings": run.findings, "timings": run.timings}
-        values |= {"state": State.WAITING, "model": model_name(self._engine)}
+        values |= {"state": State.WAITING, "model": run.model}
         with self._queue.transaction() as connection:
             if not ledger.change(connection, row.id, row.revision, **values):
                 for draft in run.drafts:

@@ -117,5 +117,5 @@ class Supervisor:
                         f"The worker crashed or hung on this series {row.crashes} times. "
                         "See the log, then force the series to try again."
                     )
-                    values = {"code": Code.WORKER_FAILED, "reason": reason}
-                    ledger.change(connection, row.id, **ledger.restart(State.FAILED) | values)
+                    failed = ledger.restart(State.FAILED, Code.WORKER_FAILED, reason)
+                    ledger.change(connection, row.id, **failed)

@@ -12,15 +12,14 @@ from dbos import DBOS, DBOSPortableJSONSerializer, error
 from filelock import FileLock
 
 from dicomnode.config import Config
-from dicomnode.jobs.contouring import Contourer
+from dicomnode.jobs.contouring import Contourer, Panels
 from dicomnode.jobs.delivery import Deliverer
 from dicomnode.jobs.queue import APPLICATION, JOBS_VERSION, Job, Queue
 from dicomnode.logs import start_logging
-from dicomnode.rtstruct.drawing import model_name
 from dicomnode.store.database import open_database
 from dicomnode.store.presence import WorkerInfo
 from inference.engine import Engine
-from inference.organs import BODY
+from inference.panel import Panel
 from inference.refusal import Refusal
 
 _POLL_S = 0.5
@@ -38,16 +37,15 @@ def work(config: Config, supervisor: Connection) -> None:
     # The worker of a node that was killed may still be on its way out.
     with FileLock(config.node.data_dir / "worker.lock"):
         try:
-            engine = Engine(config.node.model, config.node.device)
-            config.check_organs(list(dict.fromkeys([*engine.manifest.organ_names, BODY])))
+            panels = _load(config)
         except Refusal as refusal:
             supervisor.send(refusal)
             return
-        _launch(config, engine)
+        _launch(config, panels)
         gc.freeze()
         with suppress(EOFError, OSError):
-            info = WorkerInfo(os.getpid(), engine.device, engine.why_not_gpu, model_name(engine))
-            supervisor.send(info)
+            usual = panels[config.node.model]
+            supervisor.send(WorkerInfo(os.getpid(), usual.device, usual.why_not_gpu, usual.name))
             while True:
                 supervisor.recv_bytes()
                 _wake()
@@ -56,7 +54,17 @@ def work(config: Config, supervisor: Connection) -> None:
         os._exit(0)
 
 
-def _launch(config: Config, engine: Engine) -> None:
+def _load(config: Config) -> Panels:
+    choices = {config.node.model, *(peer.model for peer in config.peers if peer.model)}
+    engines = {folder: Engine(folder, config.node.device) for folder in set().union(*choices)}
+    panels = {
+        choice: Panel([engines[folder] for folder in dict.fromkeys(choice)]) for choice in choices
+    }
+    config.check_organs({organ for panel in panels.values() for organ in panel.drawn_by})
+    return panels
+
+
+def _launch(config: Config, panels: Panels) -> None:
     database = open_database(config.node.data_dir)
     DBOS(
         config={
@@ -71,7 +79,7 @@ def _launch(config: Config, engine: Engine) -> None:
     )
     queue = Queue(database, _wake)
     deliverer = Deliverer(config, queue)
-    _register(Job.CONTOUR, Contourer(config, queue, engine, deliverer).contour)
+    _register(Job.CONTOUR, Contourer(config, queue, panels, deliverer).contour)
     _register(Job.PUBLISH, deliverer.publish)
     _register(Job.SEND, deliverer.send)
     DBOS.launch()

@@ -5,23 +5,24 @@ from dataclasses import dataclass
 from typing import Self
 
 from dicomnode.rtstruct.trace import Contour, trace
-from inference.engine import Engine, Segmentation
+from inference.engine import Segmentation
 from inference.findings import Finding
+from inference.panel import Panel
 
 
 @dataclass(frozen=True, eq=False)
 class Drawing:
-    """Contours by organ, what a reviewer must know of them, and the model that drew them."""
+    """Contours by organ, what a reviewer must know of them, and the model that drew each."""
 
     contours: Mapping[str, Sequence[Contour]]
     findings: Sequence[Finding]
-    model: str
+    drawn_by: Mapping[str, str]
 
     @classmethod
-    def of(cls, found: Segmentation, engine: Engine) -> Self:
+    def of(cls, found: Segmentation, panel: Panel) -> Self:
         contours = {organ: trace(mask, found.geometry) for organ, mask in found.masks.items()}
-        return cls(contours, found.findings, model_name(engine))
+        return cls(contours, found.findings, panel.drawn_by)
 
-
-def model_name(engine: Engine) -> str:
-    return f"{engine.manifest.name} {engine.manifest.digest}"
+    @property
+    def models(self) -> str:
+        return ", ".join(sorted(set(self.drawn_by.values())))

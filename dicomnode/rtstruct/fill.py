@@ -24,7 +24,7 @@ def fill(contours_mm: Sequence[Array], geometry: Geometry) -> Mask | None:
     if (np.maximum.reduceat(z, firsts) - np.minimum.reduceat(z, firsts)).max() > 1:
         raise Refusal(
             Code.INVALID_INPUT,
-            "A contour does not lie in a slice of this CT. Export axial contours with their own CT.",
+            "A contour does not lie in a slice of this CT. Export axial contours with their CT.",
         )
     slices = np.repeat(_slices_of(np.add.reduceat(z, firsts) / sizes, geometry.shape_zyx[0]), sizes)
     following = np.arange(len(index)) + 1

@@ -34,7 +34,7 @@ def trace(mask: Mask, geometry: Geometry) -> list[Contour]:
         # The rim closes contours that reach the edge of the image.
         tracer = contourpy.contour_generator(z=np.pad(levels, 1), fill_type="OuterOffset")
         for points, offsets in zip(*tracer.filled(SURFACE_LEVEL, 256), strict=True):
-            rings = [_corners(ring[:-1]) for ring in np.split(np.asarray(points), offsets[1:-1])]  # type: ignore[index]
+            rings = [_corners(ring[:-1]) for ring in np.split(np.asarray(points), offsets[1:-1])]
             contours += [Contour(z, corner_mm + xy @ steps_mm) for xy in _polygons(rings)]
     return contours
 

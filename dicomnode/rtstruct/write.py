@@ -36,7 +36,9 @@ def write_structure_set(
     """A new SOP Instance UID, and the file."""
     references = [encode.image_reference(image) for image in stack.images]
     notes = [*(doubt.reason.split(". ")[0] for doubt in stack.doubts), *map(str, drawing.findings)]
-    summary = ". ".join(["Automatic contours: review before use", *notes, f"Model {drawing.model}"])
+    summary = ". ".join(
+        ["Automatic contours: review before use", *notes, f"Model {drawing.models}"]
+    )
     now = datetime.now()
     day, time = f"{now:%Y%m%d}", f"{now:%H%M%S}"
     dataset = _item(
@@ -116,7 +118,7 @@ def _roi(number: int, organ: str, style: RoiStyle, stack: Stack, drawing: Drawin
         ReferencedFrameOfReferenceUID=stack.header.frame_of_reference_uid,
         ROIName=style.name or _ascii(organ, 64),
         ROIGenerationAlgorithm="AUTOMATIC",
-        ROIGenerationDescription=_ascii(drawing.model[-64:], 64),
+        ROIGenerationDescription=_ascii(drawing.drawn_by[organ][-64:], 64),
     )
     if problems := [finding.problem for finding in drawing.findings if finding.organ == organ]:
         roi.ROIDescription = "; ".join(problems)
@@ -139,7 +141,8 @@ def _observation(number: int, organ: str, style: RoiStyle) -> Dataset:
 
 def _item(*encoded: RawDataElement, **values: Any) -> Dataset:
     item = Dataset()
-    item.update(values)
+    for keyword, value in values.items():
+        setattr(item, keyword, value)
     item.update({Tag(element.tag): element for element in encoded})
     # pydicom writes encoded elements as they are only if it believes that it read them so.
     item.set_original_encoding(True, True, default_encoding)

@@ -5,6 +5,7 @@ from typing import Any
 from sqlalchemy import Connection, Row
 
 from dicomnode.store.tables import State, series
+from inference.refusal import Code
 
 SeriesRow = Row[Any]
 
@@ -24,6 +25,6 @@ def lock(connection: Connection, series_id: int) -> SeriesRow:
     return connection.execute(update.returning(series)).one()
 
 
-def restart(state: State) -> dict[str, Any]:
+def restart(state: State, code: Code | None = None, reason: str | None = None) -> dict[str, Any]:
     """The values that void whatever the worker is doing with a series."""
-    return {"state": state, "revision": series.c.revision + 1, "code": None, "reason": None}
+    return {"state": state, "revision": series.c.revision + 1, "code": code, "reason": reason}

@@ -8,13 +8,16 @@ from dicomnode.segment import segment_scans
 from inference import nifti
 from inference.geometry import Geometry
 from inference.mask import dice
+from inference.panel import Panel
 from inference.refusal import Refusal
 from tests.rig.cts import POSITIONS, noise, on_grid, save, slices_of, stored_as
 from tests.rig.node import dicomnode
 
 
 def segment(engine, source, output):
-    (outcome,) = segment_scans(find_scans(source), output, engine, force=False, by_case=False)
+    (outcome,) = segment_scans(
+        find_scans(source), output, Panel([engine]), force=False, by_case=False
+    )
     return outcome.result
 
 
@@ -39,7 +42,7 @@ def test_every_patient_position_gives_the_same_contours(
 def test_tilt_uneven_slices_and_oblong_pixels_leave_the_organs_in_place(
     engine, head, head_found, tmp_path
 ):
-    low_mm, high_mm = head.geometry.bounds_mm()
+    low_mm, _ = head.geometry.bounds_mm()
     z_mm = low_mm[2] - 40 + np.cumsum([0] + [5] * 16 + [2] * 70 + [3.5] * 25)
     origins_mm = np.stack([np.full_like(z_mm, low_mm[0]), np.full_like(z_mm, low_mm[1]), z_mm], 1)
     row_step_mm = 1.5 * np.array([0, np.cos(0.2), np.sin(0.2)])

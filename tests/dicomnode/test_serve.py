@@ -1,4 +1,4 @@
-"""The node's main job, over real sockets. One node serves the whole file, a sender for each test."""
+"""The node's main job, over real sockets. One node serves all, with a sender per test."""
 
 import copy
 import json

@@ -29,7 +29,7 @@ def write(folder, slices, styles=None, contours=None):
     _, stack = read(save(slices, folder / "ct"))
     contours = contours or {name: trace(mask, stack.geometry) for name, mask in MASKS.items()}
     _, file = write_structure_set(
-        stack, Drawing(contours, [], "starter 0123"), "Auto", styles or {}
+        stack, Drawing(contours, [], dict.fromkeys(contours, "starter 0123")), "Auto", styles or {}
     )
     (folder / "rs.dcm").write_bytes(file)
     return folder / "rs.dcm"
