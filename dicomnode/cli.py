@@ -8,18 +8,18 @@ import typer
 from typer import Argument, Option
 
 from dicomnode import console
+from dicomnode.console import DEFAULT_CONFIG, AsJson, ConfigFile
 from dicomnode.evaluation.command import evaluate
+from dicomnode.signoff import commands
 from inference.device import Device
 from inference.refusal import Refusal
 
 app = console.new_app("Contour head-and-neck organs at risk on CT. Review every contour.")
 
-ConfigFile = Annotated[Path, Option("--config", envvar="DICOMNODE_CONFIG", help="The TOML file.")]
 Models = Annotated[
     list[str] | None,
     Option(help='A model folder, or "starter" (the default). Repeat it to add the organs of more.'),
 ]
-_CONFIG = Path("/etc/dicomnode/dicomnode.toml")
 
 
 @app.command()
@@ -36,7 +36,7 @@ def demo(
 
 
 @app.command()
-def serve(config: ConfigFile = _CONFIG) -> None:
+def serve(config: ConfigFile = DEFAULT_CONFIG) -> None:
     """Run the node until SIGTERM or Ctrl-C."""
     from dicomnode.config import read_config
 
@@ -49,8 +49,8 @@ def serve(config: ConfigFile = _CONFIG) -> None:
 
 @app.command()
 def status(
-    config: ConfigFile = _CONFIG,
-    as_json: Annotated[bool, Option("--json", help="For programs.")] = False,
+    config: ConfigFile = DEFAULT_CONFIG,
+    as_json: AsJson = False,
     limit: Annotated[int, Option(min=0, max=10**6, help="How many series to list.")] = 20,
     patients: Annotated[bool, Option("--patients", help="Show patient IDs.")] = False,
 ) -> None:
@@ -66,7 +66,7 @@ def status(
 @app.command()
 def force(
     series: Annotated[str, Argument(help="Its number in `status`, or its Series Instance UID.")],
-    config: ConfigFile = _CONFIG,
+    config: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
     """Contour and send a held, waiting or failed series as it is, or send its result again."""
     from dicomnode.config import read_config
@@ -94,12 +94,10 @@ def segment(
     """Contour files, without a node."""
     from dicomnode.config import model_folder
     from dicomnode.scans import find_scans
-    from dicomnode.segment import segment_scans
-    from inference.engine import Engine
-    from inference.panel import Panel
+    from dicomnode.segment import open_model, segment_scans
 
     scans = find_scans(source)
-    panel = Panel([Engine(Path(model_folder(name)), device) for name in model or ["starter"]])
+    panel = open_model([Path(model_folder(name)) for name in model or ["starter"]], device)
     why = f" ({panel.why_not_gpu})" if panel.why_not_gpu else ""
     typer.echo(f"Model {panel.name} on {panel.device}{why}")
     # A lone DICOM CT in a subfolder is one export, not a folder of cases.
@@ -110,12 +108,14 @@ def segment(
             refused = True
             typer.echo(f"Error: {source / outcome.case}: {outcome.result}", err=True)
         else:
-            notes = [f"{len(outcome.result.masks)} structures", *map(str, outcome.result.findings)]
+            notes = [f"{len(outcome.result.masks)} structures", *outcome.result.messages]
             typer.echo(f"Wrote {outcome.written}: {'; '.join(notes)}")
     raise typer.Exit(console.EXIT_REFUSED if refused else 0)
 
 
 app.command()(evaluate)
+app.command()(commands.sign_off)
+app.add_typer(commands.patients, name="patients")
 
 
 def main() -> None:

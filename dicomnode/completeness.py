@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from inference.findings import Finding
+from inference.findings import Finding, Problem
 
 # With less room than this beyond an organ, it may go on in slices that are yet to come.
 CLEARANCE_MM = 12.0
@@ -26,7 +26,8 @@ class Arrival:
 
 
 def looks_whole(findings: Sequence[Finding], clearance_mm: float, room_between: bool) -> bool:
-    return not findings and clearance_mm >= CLEARANCE_MM and not room_between
+    lacking = [f for f in findings if f.problem not in (Problem.TARGET, Problem.UNSURE)]
+    return not lacking and clearance_mm >= CLEARANCE_MM and not room_between
 
 
 def came_in_one_piece(arrivals: Sequence[Arrival]) -> bool:

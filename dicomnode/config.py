@@ -11,6 +11,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PositiveInt,
     StringConstraints,
     ValidationError,
     ValidationInfo,
@@ -20,6 +21,7 @@ from pydantic import (
 from dicomnode.rtstruct.style import RoiStyle
 from inference.device import Device
 from inference.manifest import STARTER_MODEL
+from inference.patient.record import DEFAULT_STEPS, Method
 from inference.refusal import Code, Refusal
 
 
@@ -68,15 +70,45 @@ class Node(_Section):
     job_timeout_s: Seconds = 600
 
 
-class Peer(_Section):
+class Adaptation(_Section):
+    method: Method = Method.COMBINED
+    steps: PositiveInt = DEFAULT_STEPS
+    window_days: Annotated[int, Field(ge=0, le=36500)] = 90
+    carry_targets: bool = False
+    names: Folder | None = None
+
+    @property
+    def recipe(self) -> str:
+        """What shapes a patient's model."""
+        names = self.names.read_bytes() if self.names else b""
+        return repr((self.method.value, self.steps, self.carry_targets, names))
+
+
+class _Source(_Section):
+    send_to: tuple[AeTitle, ...] | None = None
+    may_sign_off: bool = False
+    model: Models | None = None
+
+
+class HotFolder(_Source):
+    name: AeTitle = "FOLDER"
+    path: Folder
+
+    @property
+    def destinations(self) -> tuple[str, ...]:
+        return self.send_to or ()
+
+
+class Peer(_Source):
     ae_title: AeTitle
     host: Text
     port: Port | None = None
-    send_to: tuple[AeTitle, ...] | None = None
-    may_sign_off: bool = False
     splits_series: bool = False
-    model: Models | None = None
     rois: dict[str, RoiStyle] = {}
+
+    @property
+    def name(self) -> str:
+        return self.ae_title
 
     @property
     def destinations(self) -> tuple[str, ...]:
@@ -88,31 +120,37 @@ class Peer(_Section):
 class Config(_Section):
     node: Node
     peers: tuple[Peer, ...] = Field(min_length=1)
+    hot_folders: tuple[HotFolder, ...] = ()
+    adaptation: Adaptation = Adaptation()
+
+    @property
+    def sources(self) -> tuple[Peer | HotFolder, ...]:
+        return (*self.peers, *self.hot_folders)
 
     def peer(self, ae_title: str) -> Peer | None:
         return next((peer for peer in self.peers if peer.ae_title == ae_title), None)
 
     def models_for(self, sender: str) -> tuple[Path, ...]:
-        peer = self.peer(sender)
-        return (peer and peer.model) or self.node.model
+        own = (source.model for source in self.sources if source.name == sender)
+        return next(own, None) or self.node.model
 
     def destinations_of(self, senders: set[str]) -> set[str]:
-        return {to for peer in self.peers if peer.ae_title in senders for to in peer.destinations}
+        return {to for one in self.sources if one.name in senders for to in one.destinations}
 
     @model_validator(mode="after")
     def _check_peers(self) -> Self:
-        title, count = Counter(peer.ae_title for peer in self.peers).most_common(1)[0]
+        title, count = Counter(source.name for source in self.sources).most_common(1)[0]
         if count > 1:
-            raise ValueError(f"peer {title} is listed twice")
+            raise ValueError(f"{title} is listed twice")
         reachable = {peer.ae_title for peer in self.peers if peer.port}
-        for peer in self.peers:
+        for peer in self.sources:
             if not peer.destinations:
                 raise ValueError(
-                    f"results for peer {peer.ae_title} would go nowhere: give it a port or send_to"
+                    f"results for {peer.name} would go nowhere: give it send_to, or a peer a port"
                 )
             if unknown := set(peer.destinations) - reachable:
                 raise ValueError(
-                    f"peer {peer.ae_title} sends to {min(unknown)}, which is no peer with a port"
+                    f"{peer.name} sends to {min(unknown)}, which is no peer with a port"
                 )
         return self
 

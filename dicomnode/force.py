@@ -22,20 +22,17 @@ _FORCEABLE = (
 
 def force(config: Config, name: str) -> int:
     """`name` is a series' number in `status`, or its UID. Returns the number."""
-    unknown = Refusal(Code.INVALID_INPUT, f"There is no series {name}. See `dicomnode status`.")
-    if not (config.node.data_dir / database.FILE_NAME).exists():
-        raise unknown
-    queue = Queue(database.open_database(config.node.data_dir))
+    queue = Queue(database.open_existing(config.node.data_dir))
     is_number = name.isdecimal() and len(name) < 18
     named = series.c.id == int(name) if is_number else series.c.uid == name
     with queue.transaction() as connection:
         if (series_id := connection.scalar(select(series.c.id).where(named))) is None:
-            raise unknown
+            raise Refusal(Code.INVALID_INPUT, f"There is no series {name}. See `dicomnode status`.")
         row = ledger.lock(connection, series_id)
         if row.state == State.RECEIVING:
             raise Refusal(Code.INVALID_INPUT, f"Series {row.id} is still arriving. Try again soon.")
-        if row.code not in _FORCEABLE or row.state == State.STORED:
-            reason = row.reason or "It is no CT."
+        if row.code not in _FORCEABLE or row.modality != "CT" or row.state == State.FORGOTTEN:
+            reason = row.reason or "The node holds no CT under that number."
             raise Refusal(
                 Code(row.code or Code.NOT_CT), f"Series {row.id} cannot be forced. {reason}"
             )

@@ -14,8 +14,8 @@ from pydicom.filereader import read_partial
 
 from dicomnode.completeness import Ending
 from dicomnode.dicom.files import damage_refused, text
-from dicomnode.jobs.queue import Queue
-from dicomnode.store import arrivals
+from dicomnode.jobs.queue import Job, Queue
+from dicomnode.store import arrivals, sign_offs
 from dicomnode.store.arrivals import Subject, Tally
 from dicomnode.store.spool import Spool
 from inference.refusal import Refusal
@@ -23,6 +23,15 @@ from inference.refusal import Refusal
 _SERIES_INSTANCE_UID = 0x0020000E
 
 log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Origin:
+    """`for_sign_off`: it came to the sign-off AE title, or by the command."""
+
+    name: str
+    may_sign_off: bool = False
+    for_sign_off: bool = False
 
 
 @dataclass
@@ -41,23 +50,35 @@ class Intake:
     def __init__(self, spool: Spool, queue: Queue) -> None:
         self._spool, self._queue = spool, queue
         self._visits: dict[Hashable, _Visit] = {}
-        with queue.database.connect() as connection:
+
+    def recover(self) -> None:
+        """For a node that starts: what it was receiving when it stopped counts as broken off."""
+        with self._queue.database.connect() as connection:
             interrupted = arrivals.left_open(connection, time.time())
         for tally in interrupted:
             self._close(tally, Ending.ABORTED)
 
-    def receive(self, association: Hashable, sender: str, file: bytes) -> None:
+    def receive(self, association: Hashable, origin: Origin, file: bytes) -> None:
         """Returns only when the file is safe on disk, and its series on record."""
-        subject = _subject(file)
+        subject, direct = _subject(file), origin.may_sign_off and origin.for_sign_off
         visit = self._visits.setdefault(association, _Visit())
         with visit.lock:
             lost_before, visit.lost_one = visit.lost_one, True
             if (tally := visit.tallies.get(subject.uid)) is None:
                 with self._queue.transaction() as connection:
-                    tally = arrivals.open_arrival(connection, subject, sender, time.time())
+                    tally = arrivals.open_arrival(
+                        connection, subject, origin.name, time.time(), direct
+                    )
                     self._spool.open_series(tally.series_id)
                 visit.tallies[subject.uid] = tally
-            tally.new += self._spool.add_instance(tally.series_id, file)
+            path, new = self._spool.add_instance(tally.series_id, file)
+            if origin.may_sign_off and subject.modality in ("RTSTRUCT", "RTPLAN"):
+                with self._queue.transaction() as connection:
+                    if number := sign_offs.submit(
+                        connection, tally.series_id, path.name, origin.name, direct
+                    ):
+                        self._queue.add(connection, Job.REVIEW, number)
+            tally.new += new
             tally.instances += 1
             tally.last_at = time.time()
             visit.lost_one = lost_before
@@ -92,10 +113,16 @@ class Intake:
 
 def _subject(file: bytes) -> Subject:
     """An instance that names no series becomes one of its own, and is refused there."""
-    values = [""] * 4
+    values = [""] * 5
     with suppress(Refusal), damage_refused(Path()):
         start = read_partial(io.BytesIO(file), lambda tag, *_: tag > _SERIES_INSTANCE_UID)
-        keywords = "SeriesInstanceUID", "Modality", "SeriesDescription", "PatientID"
+        keywords = (
+            "SeriesInstanceUID",
+            "Modality",
+            "SeriesDescription",
+            "PatientID",
+            "IssuerOfPatientID",
+        )
         for place, keyword in enumerate(keywords):
             values[place] = text(start, keyword)[:128]
     return Subject(values[0] or f"unnamed-{hashlib.sha256(file).hexdigest()[:16]}", *values[1:])

@@ -10,23 +10,38 @@ from dicomnode.rtstruct.label import label_for
 from dicomnode.rtstruct.write import MANUFACTURER, write_structure_set
 from dicomnode.scans import Scan
 from inference import nifti
-from inference.engine import Segmentation
-from inference.panel import Panel
+from inference.device import Device
+from inference.engine import Engine
+from inference.panel import Panel, Result
+from inference.patient.model import PatientModel
+from inference.patient.record import is_patient_model
 from inference.refusal import Code, Refusal
 
 # Marks a folder of masks as the model's, which a later run may replace.
 _NOTE = "dicomnode.txt"
 
 
+Model = Panel | PatientModel
+
+
 @dataclass(frozen=True)
 class Outcome:
     case: Path
     written: Path
-    result: Segmentation | Refusal
+    result: Result | Refusal
+
+
+def open_model(folders: list[Path], device: Device) -> Model:
+    """Any further models take the place of the general one that a patient's model brings."""
+    first, *others = folders
+    if not is_patient_model(first):
+        return Panel([Engine(folder, device) for folder in folders])
+    general = Panel([Engine(folder, device) for folder in others]) if others else None
+    return PatientModel(first, device, general)
 
 
 def segment_scans(
-    scans: list[Scan], output: Path, panel: Panel, *, force: bool, by_case: bool
+    scans: list[Scan], output: Path, model: Model, *, force: bool, by_case: bool
 ) -> Iterator[Outcome]:
     """A case that is refused does not stop the next."""
     as_rtstruct = output.suffix.lower() == ".dcm"
@@ -43,12 +58,12 @@ def segment_scans(
         target = output / scan.case if by_case and not as_rtstruct else output
         try:
             write = _to_rtstruct if as_rtstruct else _to_masks
-            yield Outcome(scan.case, target, write(scan, target, panel, force))
+            yield Outcome(scan.case, target, write(scan, target, model, force))
         except Refusal as refusal:
             yield Outcome(scan.case, target, refusal)
 
 
-def _to_rtstruct(scan: Scan, path: Path, panel: Panel, force: bool) -> Segmentation:
+def _to_rtstruct(scan: Scan, path: Path, model: Model, force: bool) -> Result:
     if path.exists():
         with damage_refused(path):
             old = read_dataset(path)
@@ -59,26 +74,26 @@ def _to_rtstruct(scan: Scan, path: Path, panel: Panel, force: bool) -> Segmentat
     if stack is None:
         reason = "An RTSTRUCT refers to a DICOM CT. For NIfTI, give a folder as --output."
         raise Refusal(Code.INVALID_INPUT, reason)
-    found = panel.segment(volume)
-    label = label_for(found.findings, forced=bool(stack.doubts))
-    _, file = write_structure_set(stack, Drawing.of(found, panel), label, {})
+    found = model.segment(volume)
+    label = label_for(found, forced=bool(stack.doubts))
+    _, file = write_structure_set(stack, Drawing.of(found), label, {})
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(file)
     return found
 
 
-def _to_masks(scan: Scan, case: Path, panel: Panel, force: bool) -> Segmentation:
+def _to_masks(scan: Scan, case: Path, model: Model, force: bool) -> Result:
     folder = case / nifti.MASK_FOLDER
     old = [path for path in folder.glob("*") if nifti.stem(path)]
     note = folder / _NOTE
     if old and not (note.exists() and note.stat().st_mtime >= max(p.stat().st_mtime for p in old)):
         raise _occupied(folder)
-    found = panel.segment(scan.read(force=force)[0])
+    found = model.segment(scan.read(force=force)[0])
     # An organ that is withheld now must not live on from an earlier scan.
     for path in old:
         path.unlink()
     nifti.write_masks(case, found.masks, found.geometry)
-    note.write_text("".join(f"{line}\n" for line in (panel.name, *found.findings)))
+    note.write_text("".join(f"{line}\n" for line in (found.models, *found.messages)))
     return found
 
 

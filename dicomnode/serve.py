@@ -10,6 +10,7 @@ from dbos import run_dbos_database_migrations
 from sqlalchemy.exc import OperationalError
 
 from dicomnode.config import Config
+from dicomnode.hot_folder import Watcher
 from dicomnode.intake import Intake
 from dicomnode.jobs.queue import Queue
 from dicomnode.jobs.supervisor import Supervisor
@@ -34,6 +35,7 @@ def serve(config: Config) -> None:
     data_dir = config.node.data_dir
     data_dir.mkdir(parents=True, exist_ok=True)
     with presence.occupy(data_dir):
+        presence.announce(data_dir, None)
         spool = Spool(data_dir)
         spool.prepare()
         database = open_database(data_dir)
@@ -41,7 +43,13 @@ def serve(config: Config) -> None:
         run_dbos_database_migrations(database.url.render_as_string())
         supervisor = Supervisor(config, database)
         try:
-            _run(config, Intake(spool, Queue(database, supervisor.wake)), supervisor, stop)
+            intake = Intake(spool, Queue(database, supervisor.wake))
+            intake.recover()
+            for folder in config.hot_folders:
+                # A share that hangs must not keep the node from stopping.
+                watch = Watcher(folder, intake, database).watch
+                threading.Thread(target=watch, args=(stop,), daemon=True).start()
+            _run(config, intake, supervisor, stop)
         finally:
             supervisor.stop()
     log.info("stopped")

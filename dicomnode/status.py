@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, func, select
 
 from dicomnode.config import Config
+from dicomnode.console import printable
 from dicomnode.store import database, presence, results
 from dicomnode.store.ledger import SeriesRow
 from dicomnode.store.tables import State, series
@@ -51,6 +52,7 @@ def read_status(config: Config, limit: int, show_patients: bool) -> Report:
         "why_not_gpu": worker and worker.why_not_gpu,
         "model": worker and worker.model,
         "worker_pid": worker and worker.pid,
+        "sidecar": presence.is_running(node.data_dir, presence.SIDECAR),
         "queue": queue,
         "series": recent,
     }
@@ -71,7 +73,7 @@ def _entry(connection: Connection, row: SeriesRow, show_patients: bool) -> Repor
         total_s = max(result.delivered_at or 0 for result in sent) - row.received_at
         timings |= {"last_slice_to_delivery_s": round(total_s, 2)} if total_s > 0 else {}
     plain = "id", "uid", "modality", "description", "sender", "instances", "state", "code", "reason"
-    shown = (*plain, "forced", "model", "findings", *["patient_id"] * show_patients)
+    shown = (*plain, "forced", "model", "findings", "organs", *["patient_id"] * show_patients)
     told = "destination", "uid", "label", "state", "attempts", "problem"
     return {key: getattr(row, key) for key in shown} | {
         "received": datetime.fromtimestamp(row.received_at).astimezone().isoformat("T", "seconds"),
@@ -84,11 +86,12 @@ def describe(report: Report) -> str:
     lines = [f"{report['ae_title']} on {report['address']} is {report['health']}"]
     if report["model"]:
         why = f" ({report['why_not_gpu']})" if report["why_not_gpu"] else ""
-        lines += [f"Device: {report['device']}{why}", f"Model:  {report['model']}"]
+        lines += [f"Device: {report['device']}{why}", f"Model: {report['model']}"]
     elif report["up"]:
         lines.append("The worker is starting. If that lasts, see the log.")
+    lines.append(f"Sidecar: {'up' if report['sidecar'] else 'not running'}")
     waiting = [f"{count} {state}" for state, count in report["queue"].items() if count]
-    lines.append(f"Queue:  {', '.join(waiting) or 'empty'}")
+    lines.append(f"Queue: {', '.join(waiting) or 'empty'}")
     if report["series"]:
         lines += ["", f"{'Series':>6}  {'Received':16}  {'State':10}  {'From':16}  Files  What"]
     for entry in report["series"]:
@@ -98,8 +101,7 @@ def describe(report: Report) -> str:
             f"{entry['sender']:16}  {entry['instances']:5}  {what}"
         )
         lines += [f"{'':8}{note}" for note in _notes(entry) if note]
-    # Peers wrote some of this text, and a terminal would obey escape codes in it.
-    return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
+    return "\n".join(map(printable, lines))
 
 
 def _notes(entry: Report) -> list[str]:
@@ -107,6 +109,11 @@ def _notes(entry: Report) -> list[str]:
     return [
         ": ".join(filter(None, (entry["code"], entry["reason"]))),
         "; ".join(entry["findings"]),
+        *(
+            f"{o}: {own['remark']} ({own['model']})"
+            for o, own in entry["organs"].items()
+            if own["remark"]
+        ),
         "; ".join(f'"{r["label"]}" to {r["destination"]}: {r["state"]}' for r in entry["results"]),
         ", ".join(seconds),
     ]

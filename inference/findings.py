@@ -8,6 +8,8 @@ class Problem(StrEnum):
     CUT_OFF = "cut off by the edge of the scan"
     MISPLACED = "withheld: not where it belongs"
     MISSING = "not found"
+    TARGET = "is a target carried over by registration: review it"
+    UNSURE = "differs much from the signed-off contour"
     WRONG_SIDE = "withheld: on the wrong side"
 
 

@@ -1,20 +1,42 @@
 """One or more models that contour a scan together."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from inference.engine import Engine, Segmentation
 from inference.findings import Finding, Problem
 from inference.geometry import Volume
 from inference.organs import BODY
+from inference.patient.record import Look
 from inference.refusal import Refusal
+
+
+@dataclass(frozen=True, eq=False)
+class Result(Segmentation):
+    """`drawn_by` has each organ's model. The rest comes from a patient's own model.
+
+    That is: how the clinic shows an organ, a remark on it, and notes on the whole.
+    """
+
+    drawn_by: Mapping[str, str]
+    looks: Mapping[str, Look] = field(default_factory=dict)
+    remarks: Mapping[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    @property
+    def models(self) -> str:
+        return " + ".join(dict.fromkeys(name.split(",")[0] for name in self.drawn_by.values()))
+
+    @property
+    def messages(self) -> list[str]:
+        return [*self.notes, *map(str, self.findings)]
 
 
 class Panel:
     """Each organ is left to the first model that knows it, so one withheld stays withheld."""
 
     def __init__(self, engines: Sequence[Engine]) -> None:
-        self._engines = engines
+        self.engines = engines
         self._owners = {
             organ: engine for engine in engines[::-1] for organ in engine.manifest.organ_names
         }
@@ -22,36 +44,37 @@ class Panel:
 
     @property
     def name(self) -> str:
-        return " + ".join(map(_name, self._engines))
+        return " + ".join(map(_name, self.engines))
 
     @property
-    def drawn_by(self) -> dict[str, str]:
-        """For each organ, the name and hash of its model."""
-        return {organ: _name(engine) for organ, engine in self._owners.items()}
+    def organs(self) -> set[str]:
+        return set(self._owners)
 
     @property
     def device(self) -> str:
-        return "+".join(dict.fromkeys(engine.device for engine in self._engines))
+        return "+".join(dict.fromkeys(engine.device for engine in self.engines))
 
     @property
     def why_not_gpu(self) -> str:
-        return max(engine.why_not_gpu for engine in self._engines)
+        return max(engine.why_not_gpu for engine in self.engines)
 
-    def segment(self, volume: Volume) -> Segmentation:
+    def segment(self, volume: Volume) -> Result:
         """The first model decides whether the scan is refused."""
-        parts = [self._own_part(self._engines[0], volume)]
-        for engine in self._engines[1:]:
-            try:
-                parts.append(self._own_part(engine, volume))
-            except Refusal:
-                own = [organ for organ, owner in self._owners.items() if owner is engine]
-                missing = tuple(Finding(organ, Problem.MISSING) for organ in own)
-                parts.append(replace(parts[0], masks={}, findings=missing))
-        return replace(
-            parts[0],
-            masks={organ: mask for part in parts for organ, mask in part.masks.items()},
+        parts = [self._own_part(self.engines[0], volume)]
+        for engine in self.engines[1:]:
+            if own := [organ for organ, owner in self._owners.items() if owner is engine]:
+                try:
+                    parts.append(self._own_part(engine, volume))
+                except Refusal:
+                    missing = tuple(Finding(organ, Problem.MISSING) for organ in own)
+                    parts.append(replace(parts[0], masks={}, findings=missing))
+        masks = {organ: mask for part in parts for organ, mask in part.masks.items()}
+        return Result(
+            geometry=volume.geometry,
+            masks=masks,
             findings=tuple(finding for part in parts for finding in part.findings),
             clearance_mm=min(part.clearance_mm for part in parts),
+            drawn_by={organ: _name(self._owners[organ]) for organ in masks},
         )
 
     def _own_part(self, engine: Engine, volume: Volume) -> Segmentation:

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Annotated
 
 import numpy as np
-import SimpleITK as sitk
 import typer
+from scipy import ndimage
 
 from dicomnode import console
 from dicomnode.demo import AVERAGE_HEAD
 from inference import nifti
 from inference.geometry import Array, Geometry
+from inference.patient.registration import demons
 from inference.refusal import Code, Refusal
 from inference.resample import AIR_HU, resample
 
@@ -64,23 +65,8 @@ def _centred(case: Path) -> Array | None:
 
 
 def _registered(head: Array, template: Array) -> Array:
-    fixed, moving = _contrast(template), _contrast(head)
-    field = sitk.Image(fixed.GetSize(), sitk.sitkVectorFloat64)
-    for shrink, steps in (4, 40), (2, 20), (1, 3):
-        pair = [sitk.BinShrink(image, [shrink] * 3) for image in (fixed, moving)]
-        demons = sitk.FastSymmetricForcesDemonsRegistrationFilter()
-        demons.SetNumberOfIterations(steps)
-        demons.SetStandardDeviations(1.3)
-        start = sitk.Resample(field, pair[0], useNearestNeighborExtrapolator=True)
-        field = demons.Execute(*pair, start)
-    image, warp = sitk.GetImageFromArray(head), sitk.DisplacementFieldTransform(field)
-    return sitk.GetArrayFromImage(sitk.Resample(image, warp, useNearestNeighborExtrapolator=True))
-
-
-def _contrast(hu: Array) -> sitk.Image:
-    """Air, fat, muscle and bone about equally far apart."""
-    levels = np.interp(hu, [-1000, -150, 100, 700], [0, 1, 2, 3])
-    return sitk.GetImageFromArray(levels.astype(np.float32))
+    shift = demons(template, head, ((4, 40, 1.3), (2, 20, 1.3), (1, 3, 1.3)))
+    return ndimage.map_coordinates(head, np.indices(head.shape) + shift, order=1, mode="nearest")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Opening DICOM files that may be damaged."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -58,3 +59,9 @@ def is_cut(element: DataElement | RawDataElement | None) -> bool:
 def text(dataset: Dataset, keyword: str) -> str:
     """Empty if the value is missing, or only partly there."""
     return "" if is_cut(dataset.get_item(keyword)) else str(dataset.get(keyword) or "").strip()
+
+
+def when(dataset: Dataset, event: str) -> str:
+    """`<event>Date` and `<event>Time` as YYYYMMDDHHMMSS, which sorts; empty without a date."""
+    day, time = (re.sub(r"\D", "", text(dataset, event + part)) for part in ("Date", "Time"))
+    return day + time[:6].ljust(6, "0") if len(day) == 8 else ""

@@ -7,7 +7,7 @@ import numpy as np
 from pydicom import Dataset, uid
 
 from dicomnode.dicom import suitability
-from dicomnode.dicom.files import damage_refused, damaged, read_dataset, text
+from dicomnode.dicom.files import damage_refused, damaged, read_dataset, text, when
 from dicomnode.dicom.patient import Patient
 from inference.geometry import Array
 from inference.refusal import Code, Refusal
@@ -42,6 +42,7 @@ class Header:
     patient: Patient = field(default=Patient("", "", "", "", ""), repr=False)
     frames: tuple[Frame, ...] = ()
     look_alike: str = ""
+    scanned: str = ""
     refusal: Refusal | None = None
 
 
@@ -86,7 +87,10 @@ def _as_ct(dataset: Dataset, known: Header) -> Header:
         raise Refusal(
             Code.NOT_PLANNING_CT, "This is a sagittal or coronal reformat. Send the axial series."
         )
-    return replace(known, frames=axial, look_alike=suitability.look_alike(views[0]))
+    # A re-export may renew the series' date, and a replan may join the first scan's study.
+    scanned = when(dataset, "Acquisition") or when(dataset, "Series") or when(dataset, "Study")
+    look_alike = suitability.look_alike(views[0])
+    return replace(known, frames=axial, look_alike=look_alike, scanned=scanned)
 
 
 def _flat(dataset: Dataset, *groups: Dataset) -> Dataset:

@@ -17,12 +17,14 @@ from dicomnode.config import Config, Peer
 from dicomnode.dicom.header import read_header
 from dicomnode.dicom.pixels import read_volume
 from dicomnode.dicom.stack import Stack, build_stack
-from dicomnode.jobs.delivery import Deliverer
+from dicomnode.jobs import choosing
+from dicomnode.jobs.delivery import Deliverer, leave_unanswered
 from dicomnode.jobs.queue import Job, Queue
 from dicomnode.rtstruct.drawing import Drawing
 from dicomnode.rtstruct.label import label_for
 from dicomnode.rtstruct.write import write_structure_set
-from dicomnode.store import arrivals, images, ledger, results
+from dicomnode.signoff.rules import Scan
+from dicomnode.store import arrivals, images, ledger, results, sign_offs
 from dicomnode.store.ledger import SeriesRow
 from dicomnode.store.spool import Spool
 from dicomnode.store.tables import State
@@ -43,7 +45,8 @@ log = structlog.get_logger()
 
 @dataclass
 class _Run:
-    model: str
+    model: str = ""
+    organs: dict[str, dict[str, str | None]] = field(default_factory=dict)
     drafts: list[results.Draft] = field(default_factory=list)
     findings: list[str] = field(default_factory=list)
     timings: dict[str, float] = field(default_factory=dict)
@@ -71,7 +74,8 @@ class Contourer:
         except Refusal as refusal:
             self._refuse(row, refusal)
         else:
-            self._finish(row, run)
+            if run:
+                self._finish(row, run)
 
     def _begin(self, series_id: int) -> SeriesRow | None:
         with self._queue.transaction() as connection:
@@ -88,19 +92,27 @@ class Contourer:
             now = time.time()
             return ledger.change(connection, series_id, state=State.CONTOURING, started_at=now)
 
-    def _draft(self, row: SeriesRow) -> _Run:
-        panel = self._panels[self._config.models_for(row.sender)]
-        run = _Run(panel.name)
+    def _draft(self, row: SeriesRow) -> _Run | None:
+        run = _Run()
         with run.timing("read_s"):
             stack, volume = self._read(row)
+        with self._queue.transaction() as connection:
+            if (scan := self._enrol(connection, row, stack)) is None:
+                return None
+            folder, why = choosing.choose(connection, self._config, scan)
         with run.timing("segment_s"):
-            found = panel.segment(volume)
-        run.findings = [str(finding) for finding in found.findings]
+            general = self._panels[self._config.models_for(row.sender)]
+            found = choosing.segment(self._config, general, folder, why, volume)
+        run.model, run.findings = found.models, found.messages
+        run.organs = {
+            organ: {"model": model, "remark": found.remarks.get(organ)}
+            for organ, model in found.drawn_by.items()
+        }
         run.whole = completeness.looks_whole(
             found.findings, found.clearance_mm, stack.has_room_between
         )
         with run.timing("write_s"):
-            run.drafts = self._write(row, stack, Drawing.of(found, panel))
+            run.drafts = self._write(row, stack, Drawing.of(found))
         return run
 
     def _read(self, row: SeriesRow) -> tuple[Stack, Volume]:
@@ -121,6 +133,24 @@ class Contourer:
             )
         return stack, volume
 
+    def _enrol(self, connection: Connection, row: SeriesRow, stack: Stack) -> Scan | None:
+        """Make the CT known to its sign-offs. None if it needs no contours, or has moved on."""
+        header = stack.header
+        facts = {"frame_uid": header.frame_of_reference_uid, "scanned": header.scanned}
+        known = ledger.change(
+            connection, row.id, row.revision, patient=vars(header.patient), **facts
+        )
+        if known is None:
+            return None
+        self._queue.settle(connection, row.patient_id, row.sender)
+        signed = {entry.scan.series_id for entry in sign_offs.in_force(connection, row.patient_id)}
+        # A TPS exports the CT along with its approved contours, and wants no draft of it back.
+        unwanted = row.id in signed or arrivals.unanswered(connection, row.id).only_for_sign_off
+        if unwanted and not row.forced:
+            leave_unanswered(connection, row.id, "It is signed off, or came for a sign-off.")
+            return None
+        return sign_offs.scan_of(known)
+
     def _write(self, row: SeriesRow, stack: Stack, drawing: Drawing) -> list[results.Draft]:
         """Destinations with equal styles share one object. One that is up to date gets none."""
         with self._queue.database.connect() as connection:
@@ -128,14 +158,12 @@ class Contourer:
             history = results.published(connection, row.id)
         drafts, uids = [], {}
         for peer in destinations:
-            recipe = (
-                f"{stack.digest} {sorted(drawing.drawn_by.items())} {sorted(peer.rois.items())}"
-            )
-            fingerprint = hashlib.sha256(recipe.encode()).hexdigest()
+            recipe = stack.digest, drawing.result.models, sorted(peer.rois.items())
+            fingerprint = hashlib.sha256(repr(recipe).encode()).hexdigest()
             earlier = [result for result in history if result.destination == peer.ae_title]
             if earlier and earlier[-1].fingerprint == fingerprint:
                 continue
-            label = label_for(drawing.findings, forced=row.forced, version=len(earlier) + 1)
+            label = label_for(drawing.result, forced=row.forced, version=len(earlier) + 1)
             if (fingerprint, label) not in uids:
                 uid, file = write_structure_set(stack, drawing, label, peer.rois)
                 self._spool.add_result(uid, file)
@@ -156,7 +184,7 @@ class Contourer:
 
     def _finish(self, row: SeriesRow, run: _Run) -> None:
         values: dict[str, Any] = {"findings": run.findings, "timings": run.timings}
-        values |= {"state": State.WAITING, "model": run.model}
+        values |= {"state": State.WAITING, "model": run.model, "organs": run.organs}
         with self._queue.transaction() as connection:
             if not ledger.change(connection, row.id, row.revision, **values):
                 for draft in run.drafts:
@@ -171,7 +199,11 @@ class Contourer:
             else:
                 self._deliverer.publish_in(connection, row.id, row.revision)
         log.info(
-            "contoured", series=row.id, wait_s=round(wait_s), findings=run.findings, **run.timings
+            "contoured",
+            series=row.id,
+            wait_s=round(wait_s),
+            findings=len(run.findings),
+            **run.timings,
         )
 
     def _send_at(self, connection: Connection, row: SeriesRow, whole: bool) -> float:

@@ -79,6 +79,14 @@ class Deliverer:
                 _settle(connection, result.series_id)
 
 
+def leave_unanswered(connection: Connection, series_id: int, reason: str) -> None:
+    arrivals.mark_answered(connection, series_id)
+    if results.published(connection, series_id):
+        _settle(connection, series_id)
+    else:
+        ledger.change(connection, series_id, state=State.STORED, reason=reason)
+
+
 def _settle(connection: Connection, series_id: int) -> None:
     """A series is delivered once every destination has its result."""
     pending = [r for r in results.of_series(connection, series_id) if r.state == Delivery.SENDING]

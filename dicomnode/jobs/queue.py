@@ -7,11 +7,13 @@ from enum import StrEnum
 from dbos import DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions
 from sqlalchemy import Connection, Engine
 
-from dicomnode.store import ledger
+from dicomnode.store import ledger, sign_offs
 
 APPLICATION = "dicomnode"
 # DBOS runs only jobs of its own version. Keep this across releases, or upgrades orphan them.
 JOBS_VERSION = "1"
+# For ADAPT, in place of a sign-off.
+EVERY_PATIENT = 0
 
 
 class Job(StrEnum):
@@ -20,6 +22,8 @@ class Job(StrEnum):
     CONTOUR = "contour"
     PUBLISH = "publish"
     SEND = "send"
+    REVIEW = "review"
+    ADAPT = "adapt"
 
 
 class Queue:
@@ -57,3 +61,8 @@ class Queue:
         if not ledger.lock(connection, series_id).job_pending:
             ledger.change(connection, series_id, job_pending=True)
             self.add(connection, Job.CONTOUR, series_id, delay_s=delay_s)
+
+    def settle(self, connection: Connection, patient_id: str, actor: str) -> None:
+        """After anything that may have changed a patient's sign-offs."""
+        if changed := sign_offs.settle(connection, patient_id, actor):
+            self.add(connection, Job.ADAPT, changed)

@@ -1,4 +1,4 @@
-"""The worker process: a warm model, and DBOS running the jobs."""
+"""The worker process: warm models, and the jobs that use them."""
 
 import gc
 import os
@@ -7,27 +7,24 @@ from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
-import structlog
-from dbos import DBOS, DBOSPortableJSONSerializer, error
 from filelock import FileLock
 
 from dicomnode.config import Config
+from dicomnode.jobs import runner
 from dicomnode.jobs.contouring import Contourer, Panels
 from dicomnode.jobs.delivery import Deliverer
-from dicomnode.jobs.queue import APPLICATION, JOBS_VERSION, Job, Queue
+from dicomnode.jobs.queue import EVERY_PATIENT, Job, Queue
+from dicomnode.jobs.reviewing import Reviewer
 from dicomnode.logs import start_logging
+from dicomnode.store import sign_offs
 from dicomnode.store.database import open_database
 from dicomnode.store.presence import WorkerInfo
+from dicomnode.store.spool import Spool
 from inference.engine import Engine
 from inference.panel import Panel
 from inference.refusal import Refusal
 
-_POLL_S = 0.5
 _GRACE_S = 3
-# The supervisor counts crashes, because DBOS would count restarts of the node as well.
-_RECOVERIES = 1_000_000
-
-log = structlog.get_logger()
 
 
 def work(config: Config, supervisor: Connection) -> None:
@@ -48,69 +45,31 @@ def work(config: Config, supervisor: Connection) -> None:
             supervisor.send(WorkerInfo(os.getpid(), usual.device, usual.why_not_gpu, usual.name))
             while True:
                 supervisor.recv_bytes()
-                _wake()
-        DBOS.destroy(workflow_completion_timeout_sec=_GRACE_S)
-        # A job that is still running resumes at the next start.
-        os._exit(0)
+                runner.wake()
+        runner.leave(_GRACE_S)
 
 
 def _load(config: Config) -> Panels:
-    choices = {config.node.model, *(peer.model for peer in config.peers if peer.model)}
+    choices = {config.node.model, *(source.model for source in config.sources if source.model)}
     engines = {folder: Engine(folder, config.node.device) for folder in set().union(*choices)}
     panels = {
         choice: Panel([engines[folder] for folder in dict.fromkeys(choice)]) for choice in choices
     }
-    config.check_organs({organ for panel in panels.values() for organ in panel.drawn_by})
+    config.check_organs({organ for panel in panels.values() for organ in panel.organs})
     return panels
 
 
 def _launch(config: Config, panels: Panels) -> None:
-    database = open_database(config.node.data_dir)
-    DBOS(
-        config={
-            "name": APPLICATION,
-            "system_database_url": database.url.render_as_string(),
-            "system_database_engine": database,
-            "application_version": JOBS_VERSION,
-            "executor_id": "worker",
-            "serializer": DBOSPortableJSONSerializer(),
-            "log_level": "ERROR",
-        }
-    )
-    queue = Queue(database, _wake)
+    queue = Queue(open_database(config.node.data_dir), runner.wake)
     deliverer = Deliverer(config, queue)
-    _register(Job.CONTOUR, Contourer(config, queue, panels, deliverer).contour)
-    _register(Job.PUBLISH, deliverer.publish)
-    _register(Job.SEND, deliverer.send)
-    DBOS.launch()
-    for job, at_once, per_lane in (Job.CONTOUR, 1, None), (Job.PUBLISH, 4, None), (Job.SEND, 16, 1):
-        DBOS.register_queue(
-            job,
-            worker_concurrency=at_once,
-            partition_concurrency=per_lane,
-            polling_interval_sec=_POLL_S,
-            on_conflict="always_update",
-        )
-
-
-def _register(job: Job, action: Callable[..., None]) -> None:
-    @DBOS.step(name=f"{job}-step")
-    def step(*numbers: int) -> None:
-        try:
-            action(*numbers)
-        except Exception:
-            # DBOS would record the error and drop the job. After a restart it runs again, and
-            # the GPU and the database connections start afresh.
-            log.exception("job-crashed", job=job, arguments=numbers)
-            os._exit(1)
-
-    @DBOS.workflow(name=job, max_recovery_attempts=_RECOVERIES)
-    def workflow(*numbers: int) -> None:
-        step(*numbers)
-
-
-def _wake() -> None:
-    # Jobs resumed from the last run may enqueue before the launch has finished.
-    with suppress(error.DBOSException):
-        for job in Job:
-            DBOS.wake_queue(job)
+    actions: dict[Job, Callable[..., None]] = {
+        Job.CONTOUR: Contourer(config, queue, panels, deliverer).contour,
+        Job.PUBLISH: deliverer.publish,
+        Job.SEND: deliverer.send,
+        Job.REVIEW: Reviewer(Spool(config.node.data_dir), queue).review,
+    }
+    runner.launch(queue.database, "worker", actions)
+    # The general model may be another than the patients' models were made from.
+    with queue.transaction() as connection:
+        if sign_offs.recent_patients(connection, config.adaptation.window_days):
+            queue.add(connection, Job.ADAPT, EVERY_PATIENT)

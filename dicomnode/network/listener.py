@@ -16,7 +16,7 @@ from sqlalchemy.exc import OperationalError
 
 from dicomnode.completeness import Ending
 from dicomnode.config import Config
-from dicomnode.intake import Intake
+from dicomnode.intake import Intake, Origin
 from dicomnode.network import admission
 from dicomnode.network.entity import new_entity, tune_connection
 from inference.refusal import Code, Refusal
@@ -41,7 +41,7 @@ def listening(config: Config, intake: Intake) -> Iterator[None]:
     handlers = [
         (evt.EVT_CONN_OPEN, tune_connection),
         (evt.EVT_REQUESTED, _admit, [config]),
-        (evt.EVT_C_STORE, _store, [intake]),
+        (evt.EVT_C_STORE, _store, [config, intake]),
         (evt.EVT_RELEASED, lambda event: intake.end(event.assoc, Ending.RELEASED)),
         (evt.EVT_ABORTED, lambda event: intake.end(event.assoc, Ending.ABORTED)),
     ]
@@ -89,10 +89,13 @@ def _admit(event: evt.Event, config: Config) -> None:
         association.acceptor.supported_contexts = admission.contexts_for(requested)
 
 
-def _store(event: evt.Event, intake: Intake) -> int:
+def _store(event: evt.Event, config: Config, intake: Intake) -> int:
     sender = event.assoc.requestor.ae_title.strip()
+    called = cast(A_ASSOCIATE, event.assoc.requestor.primitive).called_ae_title.strip()
+    trusted = any(peer.may_sign_off for peer in config.peers if peer.ae_title == sender)
+    origin = Origin(sender, trusted, for_sign_off=called != config.node.ae_title)
     try:
-        intake.receive(event.assoc, sender, event.encoded_dataset())
+        intake.receive(event.assoc, origin, event.encoded_dataset())
     except (OSError, OperationalError) as error:
         log.error("not-stored", sender=sender, error=str(error))
         return _OUT_OF_RESOURCES

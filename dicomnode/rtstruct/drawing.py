@@ -5,24 +5,17 @@ from dataclasses import dataclass
 from typing import Self
 
 from dicomnode.rtstruct.trace import Contour, trace
-from inference.engine import Segmentation
-from inference.findings import Finding
-from inference.panel import Panel
+from inference.panel import Result
 
 
 @dataclass(frozen=True, eq=False)
 class Drawing:
-    """Contours by organ, what a reviewer must know of them, and the model that drew each."""
+    """A result, with its masks traced."""
 
+    result: Result
     contours: Mapping[str, Sequence[Contour]]
-    findings: Sequence[Finding]
-    drawn_by: Mapping[str, str]
 
     @classmethod
-    def of(cls, found: Segmentation, panel: Panel) -> Self:
-        contours = {organ: trace(mask, found.geometry) for organ, mask in found.masks.items()}
-        return cls(contours, found.findings, panel.drawn_by)
-
-    @property
-    def models(self) -> str:
-        return ", ".join(sorted(set(self.drawn_by.values())))
+    def of(cls, result: Result) -> Self:
+        masks = result.masks.items()
+        return cls(result, {organ: trace(mask, result.geometry) for organ, mask in masks})

@@ -1,15 +1,15 @@
 """The 16 characters that every planner sees."""
 
-from collections.abc import Sequence
-
-from inference.findings import Finding, Problem
+from inference.findings import Problem
+from inference.panel import Result
 
 _LENGTH = 16
 
 
-def label_for(findings: Sequence[Finding], *, forced: bool = False, version: int = 1) -> str:
+def label_for(found: Result, *, forced: bool = False, version: int = 1) -> str:
     """`version` counts the structure sets that the destination gets for one series."""
-    problems = {finding.problem for finding in findings}
+    problems = {finding.problem for finding in found.findings}
+    source = "Adapted" if found.remarks else "General" if found.notes else "Auto"
     flags = {
         f"REV{min(version, 99)}": version > 1,
         "FORCED": forced,
@@ -17,5 +17,5 @@ def label_for(findings: Sequence[Finding], *, forced: bool = False, version: int
         "CHECK": bool(problems - {Problem.CUT_OFF}),
     }
     words = [word for word, applies in flags.items() if applies]
-    choices = (" ".join(choice) for choice in (["Auto", *words], words, words[:-1]))
+    choices = (" ".join(choice) for choice in ([source, *words], words, words[:-1]))
     return next(choice for choice in choices if len(choice) <= _LENGTH)

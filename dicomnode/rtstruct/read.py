@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from pydicom import Dataset, uid
 
-from dicomnode.dicom.files import damage_refused, damaged, is_cut, read_dataset, text
+from dicomnode.dicom.files import damage_refused, damaged, is_cut, read_dataset, text, when
 from dicomnode.dicom.patient import Patient
 from inference.geometry import Array
 from inference.refusal import Code, Refusal
@@ -63,7 +63,7 @@ def read_structure_set(path: Path) -> StructureSet:
                 if series.get("SeriesInstanceUID")
             ),
             approval=text(dataset, "ApprovalStatus").upper(),
-            written=text(dataset, "StructureSetDate") + text(dataset, "StructureSetTime"),
+            written=when(dataset, "StructureSet"),
             rois=_rois(dataset),
         )
 

@@ -6,6 +6,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+TARGET_TYPES = ("GTV", "CTV", "PTV")
+
 Colour = tuple[int, int, int]
 _Level = Annotated[int, Field(ge=0, le=255)]
 

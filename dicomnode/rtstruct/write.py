@@ -8,7 +8,7 @@ from importlib.metadata import version
 from typing import Any
 
 from pydicom import Dataset, FileMetaDataset, uid
-from pydicom.charset import default_encoding
+from pydicom.charset import default_encoding, python_encoding
 from pydicom.dataelem import RawDataElement
 from pydicom.tag import Tag
 
@@ -16,7 +16,9 @@ from dicomnode.dicom.files import read_dataset
 from dicomnode.dicom.stack import Stack
 from dicomnode.rtstruct import encode
 from dicomnode.rtstruct.drawing import Drawing
-from dicomnode.rtstruct.style import RoiStyle, fma_id, usual_colour
+from dicomnode.rtstruct.style import TARGET_TYPES, RoiStyle, fma_id, usual_colour
+from inference.panel import Result
+from inference.patient.record import Look
 
 MANUFACTURER = "dicomnode"
 _DETACHED_STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"
@@ -34,11 +36,10 @@ def write_structure_set(
     stack: Stack, drawing: Drawing, label: str, styles: Mapping[str, RoiStyle]
 ) -> tuple[str, bytes]:
     """A new SOP Instance UID, and the file."""
+    found = drawing.result
     references = [encode.image_reference(image) for image in stack.images]
-    notes = [*(doubt.reason.split(". ")[0] for doubt in stack.doubts), *map(str, drawing.findings)]
-    summary = ". ".join(
-        ["Automatic contours: review before use", *notes, f"Model {drawing.models}"]
-    )
+    notes = [*(doubt.reason.split(". ")[0] for doubt in stack.doubts), *found.messages]
+    summary = ". ".join(["Automatic contours: review before use", *notes, f"Model {found.models}"])
     now = datetime.now()
     day, time = f"{now:%Y%m%d}", f"{now:%H%M%S}"
     dataset = _item(
@@ -68,17 +69,19 @@ def write_structure_set(
     )
     _copy_identity(read_dataset(stack.header.path), dataset)
     for number, organ in enumerate(drawing.contours, 1):
-        style = styles.get(organ, RoiStyle())
-        dataset.StructureSetROISequence.append(_roi(number, organ, style, stack, drawing))
+        style, look = styles.get(organ, RoiStyle()), found.looks.get(organ, Look(name=organ))
+        name = _encoded(style.name or look.name, dataset) or f"ROI {number}"
+        dataset.StructureSetROISequence.append(_roi(number, organ, name, stack, found))
         contours = [encode.contour_item(contour, references) for contour in drawing.contours[organ]]
         dataset.ROIContourSequence.append(
             _item(
                 encode.sequence("ContourSequence", contours),
-                ROIDisplayColor=list(style.colour or usual_colour(organ)),
+                ROIDisplayColor=list(style.colour or look.colour or usual_colour(organ)),
                 ReferencedROINumber=number,
             )
         )
-        dataset.RTROIObservationsSequence.append(_observation(number, organ, style))
+        kind = look.type if look.type in TARGET_TYPES else style.type
+        dataset.RTROIObservationsSequence.append(_observation(number, organ, kind))
     dataset.file_meta = FileMetaDataset()
     dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
     file = io.BytesIO()
@@ -112,24 +115,25 @@ def _reference_chain(stack: Stack, references: Sequence[bytes]) -> Dataset:
     )
 
 
-def _roi(number: int, organ: str, style: RoiStyle, stack: Stack, drawing: Drawing) -> Dataset:
+def _roi(number: int, organ: str, name: bytes | str, stack: Stack, found: Result) -> Dataset:
     roi = _item(
         ROINumber=number,
         ReferencedFrameOfReferenceUID=stack.header.frame_of_reference_uid,
-        ROIName=style.name or _ascii(organ, 64),
+        ROIName=name,
         ROIGenerationAlgorithm="AUTOMATIC",
-        ROIGenerationDescription=_ascii(drawing.drawn_by[organ][-64:], 64),
+        ROIGenerationDescription=_ascii(found.drawn_by[organ][-64:], 64),
     )
-    if problems := [finding.problem for finding in drawing.findings if finding.organ == organ]:
-        roi.ROIDescription = "; ".join(problems)
+    problems = [finding.problem for finding in found.findings if finding.organ == organ]
+    if description := "; ".join(filter(None, [*problems, found.remarks.get(organ)])):
+        roi.ROIDescription = description
     return roi
 
 
-def _observation(number: int, organ: str, style: RoiStyle) -> Dataset:
+def _observation(number: int, organ: str, kind: str) -> Dataset:
     observation = _item(
         ObservationNumber=number,
         ReferencedROINumber=number,
-        RTROIInterpretedType=style.type,
+        RTROIInterpretedType=kind,
         ROIInterpreter="",
     )
     if code := fma_id(organ):
@@ -147,6 +151,15 @@ def _item(*encoded: RawDataElement, **values: Any) -> Dataset:
     # pydicom writes encoded elements as they are only if it believes that it read them so.
     item.set_original_encoding(True, True, default_encoding)
     return item
+
+
+def _encoded(name: str, dataset: Dataset) -> bytes | str:
+    """In the CT's character set, or as near as ASCII comes if that cannot spell it."""
+    codec = python_encoding.get(str(dataset.get("SpecificCharacterSet") or "none"), "ascii")
+    try:
+        return name[:64].encode(codec)
+    except UnicodeEncodeError:
+        return _ascii(name, 64).strip()
 
 
 def _ascii(text: str, length: int) -> str:

@@ -20,6 +20,7 @@ class Subject:
     modality: str
     description: str
     patient_id: str
+    issuer: str = ""
 
 
 @dataclass
@@ -40,9 +41,12 @@ class Unanswered:
     arrivals: list[Arrival]
     senders: set[str]
     instances: int
+    only_for_sign_off: bool
 
 
-def open_arrival(connection: Connection, subject: Subject, sender: str, now: float) -> Tally:
+def open_arrival(
+    connection: Connection, subject: Subject, sender: str, now: float, for_sign_off: bool = False
+) -> Tally:
     latest = {"sender": sender, "received_at": now}
     series_id = (
         connection.execute(
@@ -57,7 +61,9 @@ def open_arrival(connection: Connection, subject: Subject, sender: str, now: flo
             .returning(series.c.id)
         ).scalar_one()
     )
-    row = arrivals.insert().values(series_id=series_id, sender=sender, opened_at=now)
+    row = arrivals.insert().values(
+        series_id=series_id, sender=sender, opened_at=now, for_sign_off=for_sign_off
+    )
     return Tally(connection.execute(row.returning(arrivals.c.id)).scalar_one(), series_id, now)
 
 
@@ -100,6 +106,7 @@ def unanswered(connection: Connection, series_id: int) -> Unanswered:
         [Arrival(row.opened_at, row.closed_at, Ending(row.ending)) for row in rows],
         {row.sender for row in rows},
         sum(row.instances for row in rows),
+        bool(rows) and all(row.for_sign_off for row in rows),
     )
 
 

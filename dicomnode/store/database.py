@@ -21,10 +21,22 @@ def open_database(data_dir: Path) -> Engine:
 
     @event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _record: object) -> None:
-        for setting in "journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON":
+        for setting in (
+            "journal_mode=WAL",
+            "synchronous=FULL",
+            "foreign_keys=ON",
+            "secure_delete=ON",
+        ):
             connection.execute(f"PRAGMA {setting}")
 
     return engine
+
+
+def open_existing(data_dir: Path) -> Engine:
+    if not (data_dir / FILE_NAME).exists():
+        reason = f"No node has run on {data_dir}. Start `dicomnode serve` first."
+        raise Refusal(Code.INVALID_CONFIG, reason)
+    return open_database(data_dir)
 
 
 def migrate(engine: Engine) -> None:

@@ -10,7 +10,8 @@ from filelock import FileLock, Timeout
 
 from inference.refusal import Code, Refusal
 
-_LOCK = "node.lock"
+NODE = "node"
+SIDECAR = "sidecar"
 _NOTE = "node.json"
 
 
@@ -23,15 +24,14 @@ class WorkerInfo:
 
 
 @contextmanager
-def occupy(data_dir: Path) -> Iterator[None]:
+def occupy(data_dir: Path, role: str = NODE) -> Iterator[None]:
     """The system drops the lock however the process ends, so it is never stale."""
     try:
-        lock = FileLock(data_dir / _LOCK).acquire(timeout=2)
+        lock = FileLock(data_dir / f"{role}.lock").acquire(timeout=2)
     except Timeout as error:
-        reason = f"Another node is using {data_dir}. Stop it, or set another data_dir."
+        reason = f"Another {role} is using {data_dir}. Stop it, or set another data_dir."
         raise Refusal(Code.INVALID_CONFIG, reason) from error
     with lock:
-        announce(data_dir, None)
         yield
 
 
@@ -44,12 +44,12 @@ def announce(data_dir: Path, worker: WorkerInfo | None) -> None:
         partial.replace(data_dir / _NOTE)
 
 
-def is_running(data_dir: Path) -> bool:
-    if not (data_dir / _LOCK).exists():
+def is_running(data_dir: Path, role: str = NODE) -> bool:
+    if not (path := data_dir / f"{role}.lock").exists():
         return False
     try:
         # The wait tells another `status`, which lets go at once, from a node.
-        with FileLock(data_dir / _LOCK).acquire(timeout=0.02, poll_interval=0.005):
+        with FileLock(path).acquire(timeout=0.02, poll_interval=0.005):
             return False
     except Timeout:
         return True

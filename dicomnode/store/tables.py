@@ -18,6 +18,7 @@ class State(StrEnum):
     REFUSED = "refused"
     FAILED = "failed"
     STORED = "stored"
+    FORGOTTEN = "forgotten"
 
 
 class Delivery(StrEnum):
@@ -38,7 +39,12 @@ series = Table(
     Column("uid", Text, nullable=False, unique=True),
     Column("modality", Text, nullable=False),
     Column("description", Text, nullable=False),
-    Column("patient_id", Text, nullable=False),
+    Column("patient_id", Text, nullable=False, index=True),
+    Column("issuer", Text, nullable=False, default=""),
+    # These three are set once the series has been read as a CT.
+    Column("patient", JSON(none_as_null=True)),
+    Column("frame_uid", Text),
+    Column("scanned", Text),
     Column("sender", Text, nullable=False),
     Column("received_at", Double, nullable=False, index=True),
     Column("instances", Integer, nullable=False, default=0),
@@ -53,6 +59,7 @@ series = Table(
     Column("started_at", Double),
     Column("model", Text),
     Column("findings", JSON, nullable=False, default=[]),
+    Column("organs", JSON, nullable=False, default={}),
     Column("timings", JSON, nullable=False, default={}),
     # The number names the series' folder, so it must never be used twice.
     sqlite_autoincrement=True,
@@ -70,6 +77,7 @@ arrivals = Table(
     Column("instances", Integer, nullable=False, default=0),
     # It added to a series that its sender had seemed to finish.
     Column("continued", Boolean, nullable=False, default=False),
+    Column("for_sign_off", Boolean, nullable=False, default=False),
     # A result for it has gone out.
     Column("answered", Boolean, nullable=False, default=False),
 )
@@ -97,4 +105,50 @@ results = Table(
     Column("problem", Text),
     Column("delivered_at", Double),
     sqlite_autoincrement=True,
+)
+
+submissions = Table(
+    "submissions",
+    metadata,
+    # A structure set or plan from a source that may sign off.
+    Column("id", Integer, primary_key=True),
+    Column("series_id", Integer, ForeignKey("series.id"), nullable=False, index=True),
+    Column("file", Text, nullable=False),
+    Column("sender", Text, nullable=False),
+    Column("direct", Boolean, nullable=False),
+    Column("received_at", Double, nullable=False),
+    # What it says.
+    Column("patient_id", Text, index=True),
+    Column("facts", JSON),
+    # Set if it is, or was, a sign-off.
+    Column("standing", Text),
+    Column("basis", Text),
+    Column("ct_id", Integer),
+    Column("rolled_back", Boolean, nullable=False, default=False),
+    # What the sidecar made of it. With a recipe and no folder, it is held.
+    Column("recipe", Text),
+    Column("folder", Text),
+    Column("parent_id", Integer),
+    Column("reason", Text),
+    Column("attempts", Integer, nullable=False, default=0),
+    sqlite_autoincrement=True,
+)
+
+audit = Table(
+    "audit",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("at", Double, nullable=False),
+    Column("sign_off_id", Integer),
+    Column("event", Text, nullable=False),
+    Column("actor", Text, nullable=False),
+    Column("detail", Text, nullable=False),
+)
+
+seen_files = Table(
+    "seen_files",
+    metadata,
+    Column("folder", Text, primary_key=True),
+    # A hash of path, size and time.
+    Column("key", Text, primary_key=True),
 )

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from dicomnode.config import Node, Peer, read_config
+from dicomnode.config import Adaptation, HotFolder, Node, Peer, read_config
 from inference.refusal import Refusal
 
 EXAMPLE = Path(__file__).parents[2] / "etc/dicomnode.toml"
@@ -65,6 +65,8 @@ def test_the_example_shows_every_key_with_its_true_default():
     keys = tomllib.loads(uncommented)
     assert keys["node"].keys() == Node.model_fields.keys()
     assert {key for peer in keys["peers"] for key in peer} == Peer.model_fields.keys()
+    assert keys["hot_folders"][0].keys() == HotFolder.model_fields.keys()
+    assert keys["adaptation"] == Adaptation().model_dump() | {"names": "names.toml"}
     node = read_config(EXAMPLE).node
     for key in "device", "quiet_s", "quiet_after_abort_s", "network_timeout_s", "job_timeout_s":
         assert getattr(node, key) == keys["node"][key]

@@ -127,9 +127,9 @@ class Node:
         return entity.associate(HOST, self.port, ae_title=called, evt_handlers=handlers)
 
     @contextmanager
-    def sending(self, slices, sender="CT"):
+    def sending(self, slices, sender="CT", called="DICOMNODE"):
         """The association stays open inside the block."""
-        association = self.associate(slices, sender)
+        association = self.associate(slices, sender, called)
         for one in slices:
             assert association.send_c_store(one).Status == 0
         try:
@@ -137,8 +137,8 @@ class Node:
         finally:
             association.release()
 
-    def send(self, slices, sender="CT", abort=False):
-        with self.sending(slices, sender) as association:
+    def send(self, slices, sender="CT", abort=False, called="DICOMNODE"):
+        with self.sending(slices, sender, called) as association:
             if abort:
                 association.abort()
 

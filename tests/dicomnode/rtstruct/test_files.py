@@ -18,6 +18,7 @@ from dicomnode.rtstruct.write import write_structure_set
 from inference.findings import Finding, Problem
 from inference.geometry import Geometry
 from inference.mask import Mask, dice
+from inference.panel import Result
 from inference.refusal import Refusal
 from tests.rig.cts import enhanced, noise, read, save, slices_of
 
@@ -25,12 +26,14 @@ VOLUME = noise()
 MASKS = {"Parotid_L": Mask.of(VOLUME.hu > 1000), "Body": Mask.of(VOLUME.hu > -500)}
 
 
+def result(findings=()):
+    return Result(VOLUME.geometry, MASKS, findings, 0, dict.fromkeys(MASKS, "starter 0123"))
+
+
 def write(folder, slices, styles=None, contours=None):
     _, stack = read(save(slices, folder / "ct"))
     contours = contours or {name: trace(mask, stack.geometry) for name, mask in MASKS.items()}
-    _, file = write_structure_set(
-        stack, Drawing(contours, [], dict.fromkeys(contours, "starter 0123")), "Auto", styles or {}
-    )
+    _, file = write_structure_set(stack, Drawing(result(), contours), "Auto", styles or {})
     (folder / "rs.dcm").write_bytes(file)
     return folder / "rs.dcm"
 
@@ -121,7 +124,9 @@ def test_a_truncated_file_never_reads_as_fewer_contours(data, tmp_path_factory, 
     ],
 )
 def test_the_label_warns_within_sixteen_characters(problems, options, label):
-    assert label_for([Finding("Larynx", problem) for problem in problems], **options) == label
+    assert (
+        label_for(result([Finding("Larynx", problem) for problem in problems]), **options) == label
+    )
 
 
 def test_every_real_structure_set_is_read(data):

@@ -14,7 +14,11 @@ def upgrade() -> None:
         Column("uid", Text, nullable=False, unique=True),
         Column("modality", Text, nullable=False),
         Column("description", Text, nullable=False),
-        Column("patient_id", Text, nullable=False),
+        Column("patient_id", Text, nullable=False, index=True),
+        Column("issuer", Text, nullable=False),
+        Column("patient", JSON),
+        Column("frame_uid", Text),
+        Column("scanned", Text),
         Column("sender", Text, nullable=False),
         Column("received_at", Double, nullable=False, index=True),
         Column("instances", Integer, nullable=False),
@@ -28,6 +32,7 @@ def upgrade() -> None:
         Column("started_at", Double),
         Column("model", Text),
         Column("findings", JSON, nullable=False),
+        Column("organs", JSON, nullable=False),
         Column("timings", JSON, nullable=False),
         sqlite_autoincrement=True,
     )
@@ -41,6 +46,7 @@ def upgrade() -> None:
         Column("ending", Text),
         Column("instances", Integer, nullable=False),
         Column("continued", Boolean, nullable=False),
+        Column("for_sign_off", Boolean, nullable=False),
         Column("answered", Boolean, nullable=False),
     )
     op.create_table(
@@ -62,4 +68,39 @@ def upgrade() -> None:
         Column("problem", Text),
         Column("delivered_at", Double),
         sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "submissions",
+        Column("id", Integer, primary_key=True),
+        Column("series_id", Integer, ForeignKey("series.id"), nullable=False, index=True),
+        Column("file", Text, nullable=False),
+        Column("sender", Text, nullable=False),
+        Column("direct", Boolean, nullable=False),
+        Column("received_at", Double, nullable=False),
+        Column("patient_id", Text, index=True),
+        Column("facts", JSON),
+        Column("standing", Text),
+        Column("basis", Text),
+        Column("ct_id", Integer),
+        Column("rolled_back", Boolean, nullable=False),
+        Column("recipe", Text),
+        Column("folder", Text),
+        Column("parent_id", Integer),
+        Column("reason", Text),
+        Column("attempts", Integer, nullable=False),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "audit",
+        Column("id", Integer, primary_key=True),
+        Column("at", Double, nullable=False),
+        Column("sign_off_id", Integer),
+        Column("event", Text, nullable=False),
+        Column("actor", Text, nullable=False),
+        Column("detail", Text, nullable=False),
+    )
+    op.create_table(
+        "seen_files",
+        Column("folder", Text, primary_key=True),
+        Column("key", Text, primary_key=True),
     )

@@ -1,0 +1,48 @@
+"""The review job: is this structure set or plan a sign-off?"""
+
+from pathlib import Path
+
+import structlog
+from sqlalchemy import select
+
+from dicomnode.jobs.queue import Queue
+from dicomnode.signoff.statements import read_statement
+from dicomnode.store import sign_offs
+from dicomnode.store.spool import Spool
+from dicomnode.store.tables import results, series
+from inference.refusal import Code, Refusal
+
+log = structlog.get_logger()
+
+
+class Reviewer:
+    def __init__(self, spool: Spool, queue: Queue) -> None:
+        self._spool, self._queue = spool, queue
+
+    def review(self, number: int) -> None:
+        with self._queue.database.connect() as connection:
+            if (row := sign_offs.get(connection, number)) is None:
+                return
+        try:
+            path = self._spool.folder(row.series_id) / row.file
+            statement = read_statement(number, path, row.direct, self._own_results)
+            if not statement.patient.id:
+                raise Refusal(Code.INVALID_INPUT, "It has no patient ID.")
+        except Refusal as refusal:
+            log.warning("no-sign-off", series=row.series_id, code=refusal.code)
+            with self._queue.transaction() as connection:
+                sign_offs.note(connection, number, "unreadable", row.sender, refusal.code)
+            return
+        with self._queue.transaction() as connection:
+            sign_offs.record_statement(connection, statement)
+            if row.direct and statement.plan_of is None and not statement.direct:
+                sign_offs.note(
+                    connection, number, "unedited", row.sender, "the node's own contours"
+                )
+            self._queue.settle(connection, statement.patient.id, row.sender)
+
+    def _own_results(self, patient_id: str) -> list[Path]:
+        sent = select(results.c.uid).join(series).where(series.c.patient_id == patient_id)
+        with self._queue.database.connect() as connection:
+            paths = [self._spool.result(uid) for uid in connection.scalars(sent.distinct())]
+        return [path for path in paths if path.exists()]

@@ -1,0 +1,85 @@
+"""`sign-off` and `patients`. Each imports what it needs, so that the command starts quickly."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from dicomnode.console import DEFAULT_CONFIG, AsJson, ConfigFile, printable
+
+patients = typer.Typer(help="List, roll back and forget patients' models.", no_args_is_help=True)
+
+Issuer = Annotated[str | None, Option(help="Where several patients have one ID.")]
+
+
+def sign_off(
+    path: Annotated[Path, Argument(exists=True, help="An RTSTRUCT, or a folder with its CT too.")],
+    config: ConfigFile = DEFAULT_CONFIG,
+) -> None:
+    """Sign off a structure set, so that the patient's next scan is contoured like it."""
+    from dicomnode.config import read_config
+    from dicomnode.signoff import operator
+
+    count = operator.sign_off(read_config(config), path)
+    typer.echo(f"Took {count} files. `dicomnode patients list` shows what becomes of them.")
+
+
+@patients.command("list")
+def list_(
+    patient_id: Annotated[str | None, Argument()] = None,
+    config: ConfigFile = DEFAULT_CONFIG,
+    as_json: AsJson = False,
+) -> None:
+    """Show each sign-off, and whether its model is live."""
+    from dicomnode.config import read_config
+    from dicomnode.signoff import operator
+
+    _show(operator.list_sign_offs(read_config(config), patient_id), as_json)
+
+
+@patients.command()
+def audit(config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
+    """Show every change to a sign-off, and who made it."""
+    from dicomnode.config import read_config
+    from dicomnode.signoff import operator
+
+    _show(operator.list_audit(read_config(config)), as_json)
+
+
+@patients.command()
+def roll_back(patient_id: str, config: ConfigFile = DEFAULT_CONFIG, issuer: Issuer = None) -> None:
+    """Withdraw a patient's latest sign-off. The model before it serves again."""
+    from dicomnode.config import read_config
+    from dicomnode.signoff import operator
+
+    typer.echo(f"Withdrew sign-off {operator.roll_back(read_config(config), patient_id, issuer)}.")
+
+
+@patients.command()
+def forget(
+    patient_id: str,
+    config: ConfigFile = DEFAULT_CONFIG,
+    issuer: Issuer = None,
+    yes: Annotated[bool, Option("--yes", help="Do not ask.")] = False,
+) -> None:
+    """Delete a patient's scans, results and models from the node."""
+    from dicomnode.config import read_config
+    from dicomnode.signoff import operator
+
+    settings = read_config(config)
+    if not yes:
+        typer.confirm(f"Delete all that the node holds of {patient_id}, for good?", abort=True)
+    typer.echo(f"Deleted {operator.forget(settings, patient_id, issuer)} series.")
+
+
+def _show(rows: list[dict[str, Any]], as_json: bool) -> None:
+    if as_json or not rows:
+        typer.echo(json.dumps(rows, indent=2) if as_json else "None.")
+        return
+    headings = [key.replace("_", " ").capitalize() for key in rows[0]]
+    table = [headings, *([printable(str(cell or "")) for cell in row.values()] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for cells in table:
+        typer.echo("  ".join(map(str.ljust, cells, widths)).rstrip())

@@ -1,0 +1,162 @@
+"""What an operator does about sign-offs: give one, list them, roll one back, forget a patient."""
+
+import getpass
+import os
+import shutil
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from pydicom import uid
+from sqlalchemy import ColumnElement, Connection, select
+
+from dicomnode.completeness import Ending
+from dicomnode.config import Config
+from dicomnode.dicom.folder import files_below, is_dicom
+from dicomnode.dicom.header import read_header
+from dicomnode.dicom.suitability import CT_CLASSES
+from dicomnode.intake import Intake, Origin
+from dicomnode.jobs.queue import Queue
+from dicomnode.rtstruct.read import read_structure_set
+from dicomnode.signoff.rules import Standing
+from dicomnode.store import database, ledger, sign_offs
+from dicomnode.store.spool import Spool
+from dicomnode.store.tables import Delivery, State, audit, images, results, series, submissions
+from inference.refusal import Code, Refusal
+
+
+def sign_off(config: Config, path: Path) -> int:
+    """`path` is a structure set, or a folder with one and its CT. Returns the files taken."""
+    headers = [
+        read_header(p) for p in ([path] if path.is_file() else files_below(path)) if is_dicom(p)
+    ]
+    sets = [header for header in headers if header.sop_class_uid == uid.RTStructureSetStorage]
+    if len(sets) != 1:
+        raise Refusal(Code.INVALID_INPUT, f"{path} holds {len(sets)} structure sets. Give one.")
+    found = read_structure_set(sets[0].path)
+    if found.approval == "REJECTED" or not found.patient.id:
+        raise Refusal(Code.INVALID_INPUT, f"{sets[0].path} is REJECTED, or has no patient ID.")
+    frames = found.frame_of_reference_uids
+    ct = [
+        h for h in headers if h.sop_class_uid in CT_CLASSES and h.frame_of_reference_uid in frames
+    ]
+    os.umask(0o077)
+    intake = Intake(Spool(config.node.data_dir), _queue(config))
+    origin = Origin(_actor(), may_sign_off=True, for_sign_off=True)
+    try:
+        for header in (*ct, *sets):
+            intake.receive(origin, origin, header.path.read_bytes())
+    finally:
+        intake.end(origin, Ending.RELEASED)
+    return len(ct) + 1
+
+
+def list_sign_offs(config: Config, patient_id: str | None) -> list[dict[str, Any]]:
+    query = select(submissions, series.c.scanned).outerjoin(
+        series, series.c.id == submissions.c.ct_id
+    )
+    query = query.where(submissions.c.standing.is_not(None)).order_by(submissions.c.id)
+    if patient_id:
+        query = query.where(submissions.c.patient_id == patient_id)
+    with _queue(config).database.connect() as connection:
+        return [
+            {
+                "sign_off": row.id,
+                "patient_id": row.patient_id,
+                "ct_series": row.ct_id,
+                "scan_date": (row.scanned or "")[:8],
+                "basis": row.basis,
+                "sender": row.sender,
+                "state": sign_offs.state_of(row),
+                "reason": row.reason,
+            }
+            for row in connection.execute(query)
+        ]
+
+
+def list_audit(config: Config) -> list[dict[str, Any]]:
+    with _queue(config).database.connect() as connection:
+        rows = connection.execute(select(audit).order_by(audit.c.id)).mappings().all()
+    stamps = [
+        datetime.fromtimestamp(row["at"]).astimezone().isoformat("T", "seconds") for row in rows
+    ]
+    return [{**row, "at": stamp} for row, stamp in zip(rows, stamps, strict=True)]
+
+
+def roll_back(config: Config, patient_id: str, issuer: str | None) -> int:
+    """Withdraw the patient's latest sign-off. Returns its number."""
+    queue = _queue(config)
+    with queue.transaction() as connection:
+        own = set(
+            connection.scalars(select(series.c.id).where(_of(connection, patient_id, issuer)))
+        )
+        left = [
+            (one, row)
+            for one, row in sign_offs.decided(connection, patient_id)
+            if one.standing is not Standing.WITHDRAWN and row.series_id in own
+        ]
+        if not left:
+            raise Refusal(Code.INVALID_INPUT, "That patient has no sign-off in force.")
+        latest, row = left[-1]
+        # The same structure set may have come by more than one way.
+        for other, _ in left:
+            if (other.statement.uid, other.statement.dated) == (
+                latest.statement.uid,
+                latest.statement.dated,
+            ):
+                sign_offs.change(connection, other.statement.id, rolled_back=True)
+        queue.settle(connection, patient_id, _actor())
+    return int(row.id)
+
+
+def forget(config: Config, patient_id: str, issuer: str | None) -> int:
+    """Delete the patient's scans, results and models. Returns the number of series."""
+    queue, spool = _queue(config), Spool(config.node.data_dir)
+    with queue.transaction() as connection:
+        sign_offs.note(connection, None, "patient forgotten", _actor())
+        rows = connection.execute(select(series).where(_of(connection, patient_id, issuer))).all()
+        if any(row.state in (State.RECEIVING, State.CONTOURING) for row in rows):
+            raise Refusal(Code.INVALID_INPUT, "The node is busy with that patient. Try again soon.")
+        for row in rows:
+            _forget_series(connection, spool, row.id)
+    with queue.database.connect() as connection:
+        connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+    return len(rows)
+
+
+def _forget_series(connection: Connection, spool: Spool, series_id: int) -> None:
+    """Files go first, so that a second try finds whatever a crash has left."""
+    gone = submissions.delete().where(submissions.c.series_id == series_id)
+    for number in connection.scalars(gone.returning(submissions.c.id)).all():
+        spool.drop_patient_models(number)
+    ended = (
+        results.update().where(results.c.series_id == series_id).values(state=Delivery.SUPERSEDED)
+    )
+    for result_uid in connection.scalars(ended.returning(results.c.uid)).all():
+        spool.result(result_uid).unlink(missing_ok=True)
+    if spool.folder(series_id).exists():
+        shutil.rmtree(spool.folder(series_id))
+    connection.execute(images.delete().where(images.c.series_id == series_id))
+    blank: dict[str, Any] = dict.fromkeys(("description", "patient_id", "issuer"), "")
+    blank |= dict.fromkeys(("patient", "frame_uid", "scanned")) | {"findings": [], "organs": {}}
+    blank["uid"] = f"forgotten-{series_id}"
+    ledger.change(connection, series_id, **ledger.restart(State.FORGOTTEN), **blank)
+
+
+def _of(connection: Connection, patient_id: str, issuer: str | None) -> ColumnElement[bool]:
+    own = series.c.patient_id == patient_id
+    issuers = set(connection.scalars(select(series.c.issuer).where(own)))
+    if not patient_id or not issuers or issuer not in (None, *issuers):
+        raise Refusal(Code.INVALID_INPUT, "The node holds nothing of that patient.")
+    if issuer is None and len(issuers - {""}) > 1:
+        listed = " or ".join(map(repr, sorted(issuers)))
+        raise Refusal(Code.INVALID_INPUT, f"Several patients have that ID. Give --issuer {listed}.")
+    return own if issuer is None else own & (series.c.issuer == issuer)
+
+
+def _queue(config: Config) -> Queue:
+    return Queue(database.open_existing(config.node.data_dir))
+
+
+def _actor() -> str:
+    return f"user {getpass.getuser()}"

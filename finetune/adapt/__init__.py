@@ -1,0 +1,1 @@
+"""From a signed-off case to a patient's own model."""

@@ -1,0 +1,57 @@
+"""Adapting from a folder, without a node."""
+
+import hashlib
+import shutil
+from pathlib import Path
+from typing import Any
+
+from dicomnode.cases import find_training_cases
+from dicomnode.rtstruct import signed
+from dicomnode.rtstruct.read import read_structure_set
+from dicomnode.rtstruct.signed import Signed
+from finetune.adapt.adapting import Adapter, work_folder
+from inference.device import Device
+from inference.engine import Engine
+from inference.geometry import Volume
+from inference.names import Names
+from inference.patient.record import GENERAL_FOLDER, is_patient_model
+from inference.refusal import Code, Refusal
+
+
+def read_signed(folder: Path, names: Names, with_targets: bool) -> tuple[Volume, Signed]:
+    cases = find_training_cases([folder]).cases
+    if len(cases) > 1:
+        raise Refusal(Code.INVALID_INPUT, f"{folder} holds {len(cases)} cases. Give one.")
+    volume, contours = cases[0].read(names)
+    if not cases[0].is_dicom:
+        return volume, signed.select_masks(contours.masks, names, with_targets)
+    rois = read_structure_set(cases[0].files[0]).rois
+    here = [roi for roi in rois if roi.frame_of_reference_uid in ("", *cases[0].frame_uids)]
+    return volume, signed.select(here, volume.geometry, names, with_targets)
+
+
+def adapt_case(
+    volume: Volume, chosen: Signed, model: Path, output: Path, device: Device, **settings: Any
+) -> tuple[float, float]:
+    """`model` is a general one, or the patient's own from an earlier sign-off."""
+    if output.is_dir() and not any(output.iterdir()):
+        output.rmdir()
+    if output.exists():
+        raise Refusal(Code.INVALID_INPUT, f"{output} is in use. Choose another --output.")
+    earlier = model if is_patient_model(model) else None
+    general = model / GENERAL_FOLDER if earlier else model
+    adapter = Adapter(general, Engine(general, device), **settings)
+    run = hashlib.sha256(volume.hu.tobytes())
+    for part in (
+        model.resolve(),
+        adapter.steps,
+        *(m.levels.tobytes() for m in chosen.masks.values()),
+    ):
+        run.update(repr(part).encode())
+    # A checkpoint of another run may be another patient's.
+    mark = work_folder(output) / run.hexdigest()
+    if not mark.exists():
+        shutil.rmtree(mark.parent, ignore_errors=True)
+        mark.parent.mkdir(mode=0o700, parents=True)
+        mark.touch()
+    return adapter.adapt(volume, chosen, output, earlier)

@@ -1,0 +1,30 @@
+"""A surface between two others."""
+
+import numpy as np
+from scipy import ndimage
+
+from inference.geometry import Array, Box, Geometry, box_between, box_shape
+from inference.mask import Mask
+
+
+def blend(first: Mask, second: Mask, share_of_first: float, geometry: Geometry) -> Mask | None:
+    """Averages signed distances, which unlike probabilities still differ a few voxels away."""
+    ends = np.array([[(side.start, side.stop) for side in mask.box] for mask in (first, second)])
+    box = box_between(ends[..., 0].min(0), ends[..., 1].max(0))
+    spacing_mm = geometry.spacing_zyx_mm
+    depth_mm = share_of_first * _depth_mm(first, box, spacing_mm)
+    depth_mm += (1 - share_of_first) * _depth_mm(second, box, spacing_mm)
+    return Mask.of((0.5 + depth_mm / spacing_mm.max() / 2).clip(0, 1), box)
+
+
+def _depth_mm(mask: Mask, box: Box, spacing_mm: Array) -> Array:
+    levels = np.zeros(box_shape(box), np.float32)
+    start = mask.offset_zyx - [side.start for side in box]
+    levels[box_between(start, start + mask.levels.shape)] = mask.levels / 255
+    inside, step_mm = levels > 0.5, spacing_mm.prod() ** (1 / 3)
+    # Next to the surface the levels say where it lies; further off, the distance does.
+    inner, outer = (
+        np.maximum(ndimage.distance_transform_edt(side, spacing_mm) - 1.2 * step_mm, 0)
+        for side in (inside, ~inside)
+    )
+    return (levels - 0.5) * step_mm + inner - outer

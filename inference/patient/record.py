@@ -1,0 +1,74 @@
+"""`patient.json`: what a patient's model folder holds beside its networks and its scan."""
+
+import hashlib
+from enum import StrEnum
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from inference.refusal import Code, Refusal
+
+FILE_NAME = "patient.json"
+GENERAL_FOLDER = "general"
+TUNED_FOLDER = "tuned"
+DEFAULT_STEPS = 300
+
+
+class Method(StrEnum):
+    COMBINED = "combined"
+    FINE_TUNING = "fine-tuning"
+    REGISTRATION = "registration"
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Look(_Record):
+    """How the clinic's planning system showed a structure."""
+
+    name: str
+    colour: tuple[int, ...] | None = None
+    type: str = ""
+
+
+class Structure(_Record):
+    """One that was signed off. `cut_off` says that the signed-off scan ended within it."""
+
+    look: Look | None
+    volume_ml: float
+    target: bool
+    cut_off: bool
+
+
+class Record(_Record):
+    """`general` is the hash of the model that it started from, `contents` that of its files."""
+
+    format_version: Literal[1] = 1
+    method: Method
+    general: str
+    contents: str
+    sign_offs: int
+    structures: dict[str, Structure]
+    landmarks_mm: dict[str, tuple[float, ...]]
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:16]
+
+
+def is_patient_model(folder: Path) -> bool:
+    return (folder / FILE_NAME).is_file()
+
+
+def read_record(folder: Path) -> Record:
+    try:
+        return Record.model_validate_json((folder / FILE_NAME).read_bytes())
+    except (OSError, ValidationError) as error:
+        reason = f"{folder / FILE_NAME} is missing or damaged, or was made by a newer dicomnode"
+        raise Refusal(Code.INVALID_MODEL, reason) from error
+
+
+def write_record(folder: Path, record: Record) -> None:
+    (folder / FILE_NAME).write_text(record.model_dump_json(indent=2) + "\n", encoding="utf-8")

@@ -1,0 +1,111 @@
+"""`adapt` from a folder, and the gate. Few steps: the benchmark measures what more of them gain."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+from dicomnode.rtstruct.signed import Signed
+from dicomnode.segment import open_model
+from finetune.adapt import gate
+from finetune.adapt.adapting import Adapter
+from finetune.adapt.replan import simulate_replan
+from inference import nifti
+from inference.device import Device
+from inference.engine import Engine
+from inference.findings import Finding, Problem
+from inference.manifest import STARTER_MODEL, write_graph
+from inference.mask import dice
+from inference.panel import Panel
+from inference.patient.model import PatientModel
+from inference.patient.record import Method
+from inference.refusal import Refusal
+from tests.rig.signing import ball, grown
+
+pytestmark = pytest.mark.xdist_group("adapt")
+
+
+@pytest.fixture(scope="module")
+def signed(head_found):
+    grid, masks = head_found.geometry, head_found.masks
+    tumour = ball(masks["Larynx"].centre_mm(grid) + np.array([20, 0, 30]), 14, grid)
+    return {"Parotid_L": grown(masks["Parotid_L"], grid), "GTV": tumour, "Ring": tumour}
+
+
+@pytest.fixture(scope="module")
+def folder(head, signed, tmp_path_factory):
+    work = tmp_path_factory.mktemp("adapt")
+    nifti.write_volume(work / "case/ct.nii.gz", head.hu, head.geometry)
+    nifti.write_masks(work / "case", signed, head.geometry)
+    command = [sys.executable, "-m", "finetune", "adapt", work / "case", "--output", work / "model"]
+    subprocess.run([*command, "--steps", "30", "--carry-targets"], check=True)
+    return work / "model"
+
+
+def test_the_folder_serves_like_any_model_and_marks_its_target(folder, head, head_found, signed):
+    assert sum(path.stat().st_size for path in folder.rglob("*")) < 100e6
+    replan, truth = simulate_replan(head, head_found.masks | signed, np.random.default_rng(1))
+    model = open_model([folder], Device.CPU)
+    found, general = model.segment(replan), model.general.segment(replan)
+    assert found.masks.keys() == {*head_found.masks, "GTV"}
+    assert found.findings == (Finding("GTV", Problem.TARGET),)
+    tuned = model.networks.segment(replan)
+    before, alone, after = (
+        dice(x.masks["Parotid_L"], truth["Parotid_L"]) for x in (general, tuned, found)
+    )
+    assert min(alone, after) > before + 0.03
+
+
+def test_another_persons_scan_gets_the_general_model(folder, engine, shared_data):
+    stranger = nifti.read_volume(min(shared_data.glob("openkbp/validation/*/ct.nii.gz")))
+    found = PatientModel(folder, Device.CPU, Panel([engine])).segment(stranger)
+    assert "skull does not match" in found.notes[0]
+    assert "GTV" not in found.masks and found.models.startswith("starter")
+
+
+def test_a_later_sign_off_keeps_the_organs_that_it_lacks(
+    folder, engine, head, head_found, tmp_path
+):
+    later = Signed({"Larynx": head_found.masks["Larynx"]})
+    Adapter(STARTER_MODEL, engine, Method.REGISTRATION).build(head, later, tmp_path / "m", folder)
+    record = PatientModel(tmp_path / "m", Device.CPU, Panel([engine])).record
+    assert (record.structures.keys(), record.sign_offs) == ({"Larynx", "Parotid_L"}, 2)
+
+
+def test_changed_files_are_noticed(folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    shutil.copy(copy / "segmentations/GTV.nii.gz", copy / "segmentations/Parotid_L.nii.gz")
+    with pytest.raises(Refusal, match="damaged or were changed"):
+        PatientModel(copy, Device.CPU)
+
+
+def diverge(name, values):
+    return values * 30 if name == "stem.0.weight" else values
+
+
+def forget_the_brainstem(name, values):
+    return values - 100 * (np.arange(len(values)) == 1) if name == "head.bias" else values
+
+
+@pytest.mark.parametrize("spoil", [diverge, forget_the_brainstem])
+def test_the_gate_rejects_spoilt_weights(folder, engine, head, head_found, tmp_path, spoil):
+    tuned = shutil.copytree(folder / "tuned", tmp_path / "tuned")
+    graph = onnx.load(tuned / "segmenter.onnx")
+    for tensor in graph.graph.initializer:
+        if tensor.name in ("stem.0.weight", "head.bias"):
+            values = spoil(tensor.name, numpy_helper.to_array(tensor)).astype(np.float32)
+            tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
+    manifest = json.loads((tuned / "manifest.json").read_text())
+    written = write_graph(tuned / "segmenter.onnx", graph.SerializeToString())
+    manifest["segmenter"]["graphs"] = [written.model_dump()]
+    (tuned / "manifest.json").write_text(json.dumps(manifest))
+    model = PatientModel(folder, Device.CPU, Panel([engine]))
+    model.networks = Panel([Engine(tuned, Device.CPU)])
+    drawn = engine.segment(model.prior.volume).masks
+    with pytest.raises(Refusal, match="no-better: On altered scans the patient's network"):
+        gate.check_model(model, {"Brainstem": drawn["Brainstem"], **model.prior.masks})
