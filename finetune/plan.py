@@ -13,8 +13,6 @@ from finetune.optimiser import Method
 from inference.geometry import Array
 from inference.manifest import Design, Shape
 
-LOCATOR_SHARE = 0.13
-
 
 @dataclass(frozen=True)
 class Overrides:
@@ -96,7 +94,7 @@ class Plan:
         return iter((self.locator, *self.teachers, self.segmenter, *self.refiners))
 
 
-def locator(brief: Brief, share_of_budget: float = LOCATOR_SHARE) -> StagePlan:
+def locator(brief: Brief, share_of_budget: float) -> StagePlan:
     """Every recipe has this one, which is what refuses other body parts."""
     batch = 1 if brief.threads else 4
     return StagePlan(

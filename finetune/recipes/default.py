@@ -6,7 +6,6 @@ import numpy as np
 
 from finetune.cohort import resolution_mm
 from finetune.plan import (
-    LOCATOR_SHARE,
     Brief,
     Framing,
     Phase,
@@ -23,6 +22,7 @@ from inference.manifest import Design, Shape
 _THREADS_PER_GPU = 60
 _HEAD_AND_NECK_ZYX_MM = (360, 240, 200)
 _SMALL_ORGAN_VOXELS = 160
+_LOCATOR_SHARE = 0.13
 _SMALL_ORGANS_SHARE = 0.25
 
 
@@ -62,7 +62,7 @@ def plan(brief: Brief) -> Plan:
     small_share = _SMALL_ORGANS_SHARE if small else 0
     segmenter = StagePlan(
         name="segmenter",
-        share_of_budget=1 - LOCATOR_SHARE - small_share,
+        share_of_budget=1 - _LOCATOR_SHARE - small_share,
         design=Design(
             network="unet",
             widths=widths,
@@ -76,7 +76,7 @@ def plan(brief: Brief) -> Plan:
         negative_share=0.02,
     )
     if not small:
-        return Plan(locator(brief), segmenter)
+        return Plan(locator(brief, _LOCATOR_SHARE), segmenter)
     x_mm, y_mm, z_mm = np.clip(data_mm * 0.6, 1.0, spacing_mm).round(2).tolist()
     extent_mm = np.max([brief.extent_zyx_mm(name) for name in small], axis=0)
     window_zyx = voxels(np.minimum(extent_mm, 48) + 20, (z_mm, y_mm, x_mm), 8)
@@ -94,7 +94,7 @@ def plan(brief: Brief) -> Plan:
         rate=rate,
         framing=Framing.CENTRED,
     )
-    return Plan(locator(brief), segmenter, (refiner,))
+    return Plan(locator(brief, _LOCATOR_SHARE), segmenter, (refiner,))
 
 
 def _small_organs(brief: Brief, spacing_mm: float) -> list[str]:
