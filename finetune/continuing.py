@@ -14,7 +14,7 @@ from inference.engine import Engine
 from inference.manifest import Stage
 from inference.refusal import Code, Refusal
 
-# At the full rate a few new cases would wipe out what many old ones taught.
+# At the full rate a few new cases would wipe out what many old ones taught. A new organ needs it.
 _SHARE_OF_RATE = 1 / 3
 
 
@@ -59,7 +59,9 @@ class Parent:
         kept = stage.design.model_dump(include={"widths", "range_hu", "spacing_zyx_mm"})
         design = plan.design.model_copy(update=kept)
         network = load_network(self._folder, stage, design, fold)
-        return replace(plan, design=design, rate=plan.rate * _SHARE_OF_RATE), network
+        nothing_new = set(design.channels) <= set(stage.design.channels)
+        rate = plan.rate * (_SHARE_OF_RATE if nothing_new else 1)
+        return replace(plan, design=design, rate=rate), network
 
     def _stage_for(self, plan: StagePlan) -> Stage | None:
         if plan.name in ("locator", "segmenter"):

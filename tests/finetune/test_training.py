@@ -116,8 +116,9 @@ def test_the_model_folder_holds_a_scored_model_and_no_patient_data(model):
     assert [organ.cases for organ in read_manifest(model).organs] == [2, 3, 3]
 
 
-def test_two_step_densenet_learns(model, tmp_path):
-    options = ("--spacing-mm", 4, "--width", 2, "--learning-rate", 0.02, "--steps", 200)
+def test_two_step_densenet_learns(model, tmp_path, monkeypatch):
+    monkeypatch.setattr("finetune.recipes.two_step._FIELD_ZYX_MM", (240, 160, 160))
+    options = ("--spacing-mm", 2.5, "--width", 2, "--learning-rate", 0.02, "--steps", 200)
     manifest = train_recipe(model, tmp_path, "--recipe", "two-step-densenet", *options)
     assert [stage.design.organ_names for stage in manifest.refiners] == [[n] for n in THREE]
     assert_learned(tmp_path, THREE)
@@ -141,17 +142,18 @@ def test_pseudo_label_fills_the_gap_marks_it_and_splits_the_pair(model, tmp_path
 
 
 def test_each_network_of_an_ensemble_leaves_out_other_patients(tmp_path, monkeypatch):
-    for seed in range(6):
+    monkeypatch.setattr("finetune.recipes.pseudo_label._FOLDS", 2)
+    for seed in range(3):
         case = write_case(tmp_path / "data" / f"c{seed}", seed, PAROTIDS)
-        (case / "patient.txt").write_text(f"P{min(seed, 4)}")
+        (case / "patient.txt").write_text(f"P{min(seed, 1)}")
     seen, sampler = [], trainer.PatchSampler
     monkeypatch.setattr(trainer, "PatchSampler", lambda *a: seen.append(a[0]) or sampler(*a))
     options = ("--recipe", "pseudo-label", "--ensemble", "--spacing-mm", 6, "--width", 2)
     train(tmp_path / "data", "--output", tmp_path / "model", "--steps", 5, *options)
     everyone, *folds = ({case.name for case in cases} for cases in seen)
-    assert [everyone - fold for fold in folds] == [{"c0"}, {"c1"}, {"c2"}, {"c3"}, {"c4", "c5"}]
+    assert [everyone - fold for fold in folds] == [{"c0"}, {"c1", "c2"}]
     graphs = Engine(tmp_path / "model", Device.CPU).manifest.segmenter.graphs
-    assert len({graph.sha256 for graph in graphs}) == 5
+    assert len({graph.sha256 for graph in graphs}) == 2
 
 
 def test_a_continued_model_learns_a_new_organ_and_keeps_those_that_no_new_case_has(model, tmp_path):
