@@ -107,6 +107,8 @@ class PatchSampler:
         scanned = (z_mm > low_mm) & (z_mm < high_mm)
         index = _index(case.scan, points_mm)
         planes = index.movedim(-1, 0).contiguous().numpy()
+        ends = np.stack([planes.min((1, 2, 3)) - 2, planes.max((1, 2, 3)) + 2])
+        reach_mm = case.scan.origin_mm + ends * case.scan.spacing_mm
         ball_mm = _LANDMARK_RADIUS_VOXELS * self._spacing_mm.max()
         for channel, names in enumerate(self._channels):
             labels = [case.labels[name] for name in names if name in case.labels]
@@ -114,7 +116,9 @@ class PatchSampler:
                 if self._plan.framing is Framing.LANDMARKS and label.volume_ml < ball_mm**3 / 500:
                     distance_mm = (points_mm - _tensor(label.centre_mm)).norm(dim=-1)
                     target[channel] = (distance_mm < ball_mm).float()
-                else:
+                elif (label.bounds_mm[0] < reach_mm[1]).all() and (
+                    label.bounds_mm[1] > reach_mm[0]
+                ).all():
                     _paint(label, index, planes, target[channel])
             if self._missing_is_background:
                 known[channel] = scanned

@@ -12,6 +12,7 @@ from finetune.loss import Loss, dice_and_entropy
 from finetune.optimiser import Method
 from inference.geometry import Array
 from inference.manifest import Design, Shape
+from inference.organs import side_of
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,14 @@ def locator(brief: Brief, share_of_budget: float) -> StagePlan:
 
 def singly(names: Sequence[str]) -> tuple[tuple[str], ...]:
     return tuple((name,) for name in names)
+
+
+def in_pairs(organs: list[str]) -> tuple[tuple[str] | tuple[str, str], ...]:
+    """A channel for each pair, and for each other organ."""
+    pairs = [(name, name[:-1] + "R") for name in organs if side_of(name) == "L"]
+    pairs = [pair for pair in pairs if pair[1] in organs]
+    others = [(name,) for name in organs if not any(name in pair for pair in pairs)]
+    return (*others, *pairs)
 
 
 def voxels(size_zyx_mm: ArrayLike, spacing_zyx_mm: ArrayLike, step: int) -> Shape:

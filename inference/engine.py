@@ -121,8 +121,10 @@ class Engine:
         first = segmenter.draw_around(volume, grown(location.bounds_mm, CROP_MARGIN_MM), places_mm)
         masks = first.on(volume.geometry)
         for refiner in self._refiners:
-            for name in refiner.design.organ_names:
-                drawing = refiner.draw_within(volume, _box_mm(name, first, places_mm), places_mm)
+            boxes_mm = {n: _box_mm(n, first, places_mm) for n in refiner.design.organ_names}
+            middles_mm = {name: box_mm.mean(0) for name, box_mm in boxes_mm.items()}
+            for name, box_mm in boxes_mm.items():
+                drawing = refiner.draw_within(volume, box_mm, middles_mm)
                 masks.pop(name, None)
                 if mask := drawing.on(volume.geometry).get(name):
                     masks[name] = mask

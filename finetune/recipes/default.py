@@ -11,6 +11,7 @@ from finetune.plan import (
     Phase,
     Plan,
     StagePlan,
+    in_pairs,
     locator,
     singly,
     voxels,
@@ -86,7 +87,8 @@ def plan(brief: Brief) -> Plan:
         design=Design(
             network="unet",
             widths=widths[:4],
-            channels=singly(small),
+            # A box is too small to show which side it is on.
+            channels=in_pairs(small),
             spacing_zyx_mm=(z_mm, y_mm, x_mm),
             window_zyx=window_zyx,
         ),

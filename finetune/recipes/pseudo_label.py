@@ -6,9 +6,8 @@ import math
 import numpy as np
 
 from finetune.loss import softmax_dice_and_entropy
-from finetune.plan import Brief, Phase, Plan, StagePlan, locator, voxels
+from finetune.plan import Brief, Phase, Plan, StagePlan, in_pairs, locator, voxels
 from inference.manifest import Design
-from inference.organs import side_of
 
 _SPACING_MM = 1.0
 _PATCH_MM = 128
@@ -30,7 +29,7 @@ def plan(brief: Brief) -> Plan:
     # On a coarser grid, fewer levels see as far.
     levels = max(_LEVELS - max(round(math.log2(spacing_mm)), 0), 3)
     patch_zyx = voxels([_PATCH_MM] * 3, [spacing_mm] * 3, 2 ** (levels - 1))
-    channels = _merged(brief.organs)
+    channels = in_pairs(brief.organs)
     design = Design(
         network="plain-unet",
         widths=tuple(min(width * 2**level, _MAX_WIDTH) for level in range(levels)),
@@ -71,14 +70,6 @@ def plan(brief: Brief) -> Plan:
     )
     folds = _FOLDS if brief.overrides.ensemble else 1
     return Plan(locator(brief, _LOCATOR_SHARE), segmenter, teachers=teachers, folds=folds)
-
-
-def _merged(organs: list[str]) -> tuple[tuple[str] | tuple[str, str], ...]:
-    """A channel for each pair, and for each other organ."""
-    pairs = [(name, name[:-1] + "R") for name in organs if side_of(name) == "L"]
-    pairs = [pair for pair in pairs if pair[1] in organs]
-    others = [(name,) for name in organs if not any(name in pair for pair in pairs)]
-    return (*others, *pairs)
 
 
 def _foreground_range_hu(brief: Brief) -> tuple[float, float]:

@@ -5,7 +5,6 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from tests.rig.archives import structure_set
 from typer.testing import CliRunner
 
 from dicomnode import cli as node_cli
@@ -20,6 +19,7 @@ from inference.mask import dice
 from inference.names import Names
 from inference.refusal import Code, Refusal
 from tests.finetune.phantom import ORGANS, phantom, write_case
+from tests.rig.archives import structure_set
 from tests.rig.cts import read, save, slices_of
 
 PAROTIDS = ["Parotid_L", "Parotid_R"]
