@@ -89,7 +89,7 @@ def test_a_dicom_export_of_28_organs_teaches_the_node_all_of_them(tmp_path):
         folder = save(slices_of(volume, PatientID=f"P{seed}"), tmp_path / "export" / f"{seed}")
         masks["Mandible"], masks["PTV70"] = masks.pop("Bone_Mandible"), masks["Larynx"]
         structure_set(tmp_path / "export" / f"RS{seed}.dcm", read(folder)[1], masks)
-    train(tmp_path / "export", "--output", tmp_path / "model", "--steps", 900)
+    train(tmp_path / "export", "--output", tmp_path / "model", "--steps", 500)
 
     volume, drawn = phantom(9, ORGANS, spacing_zyx_mm)
     unseen = save(slices_of(volume), tmp_path / "unseen")
