@@ -30,8 +30,11 @@ SHORT = 8 / 60
 METHODS = {
     "default": (1.0, ""),
     PEER: (1.0, ""),
-    "two-step-densenet": (1.0, "--recipe two-step-densenet"),
-    "pseudo-label": (1.0, "--recipe pseudo-label"),
+    "two-step-densenet": (
+        1.0,
+        "--recipe two-step-densenet --spacing-mm 3 --width 4 --learning-rate 0.005",
+    ),
+    "pseudo-label": (1.0, "--recipe pseudo-label --spacing-mm 3 --width 16 --learning-rate 0.002"),
     "default-short": (SHORT, ""),
     "background-short": (SHORT, "--missing-is-background"),
 }
@@ -77,7 +80,9 @@ def _finish(folder: Path, train: Path, validation: Path, minutes: float) -> None
             _run(folder / "train.log", sys.executable, script, train, validation, folder, *budget)
         return
     if not (model / FILE_NAME).exists():
-        command = "train", train, "--output", model, "--device", "cpu", *budget, *options.split()
+        # nnU-Net gets the contours as they were drawn, and so do the recipes.
+        options += " --no-curate --device cpu"
+        command = "train", train, "--output", model, *budget, *options.split()
         spent = _run(folder / "train.log", _BIN / "dicomnode-finetune", *command)
         (folder / "time.json").write_text(json.dumps(spent))
     if not predictions.exists():
