@@ -9,7 +9,9 @@ from typer import Argument, Option
 
 from dicomnode.console import DEFAULT_CONFIG, AsJson, ConfigFile, printable
 
-patients = typer.Typer(help="List, roll back and forget patients' models.", no_args_is_help=True)
+patients = typer.Typer(
+    help="List, export, roll back and forget patients' models.", no_args_is_help=True
+)
 
 Issuer = Annotated[str | None, Option(help="Where several patients have one ID.")]
 
@@ -46,6 +48,18 @@ def audit(config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
     from dicomnode.signoff import operator
 
     _show(operator.list_audit(read_config(config)), as_json)
+
+
+@patients.command()
+def export(
+    output: Annotated[Path, Argument(file_okay=False, help="An empty folder.")],
+    config: ConfigFile = DEFAULT_CONFIG,
+) -> None:
+    """Copy the signed-off cases to a folder that `dicomnode-finetune train` reads."""
+    from dicomnode.config import read_config
+    from dicomnode.signoff import operator
+
+    typer.echo(f"Wrote {operator.export(read_config(config), output)} cases to {output}")
 
 
 @patients.command()

@@ -1,4 +1,4 @@
-"""What an operator does about sign-offs: give one, list them, roll one back, forget a patient."""
+"""The operator and sign-offs: give one, list or export them, roll one back, forget a patient."""
 
 import getpass
 import os
@@ -81,6 +81,21 @@ def list_audit(config: Config) -> list[dict[str, Any]]:
         datetime.fromtimestamp(row["at"]).astimezone().isoformat("T", "seconds") for row in rows
     ]
     return [{**row, "at": stamp} for row, stamp in zip(rows, stamps, strict=True)]
+
+
+def export(config: Config, output: Path) -> int:
+    """Copy each CT's current sign-off, with that CT, for training. Returns how many."""
+    if output.exists() and any(output.iterdir()):
+        raise Refusal(Code.INVALID_INPUT, f"{output} is in use. Choose an empty folder.")
+    with _queue(config).database.connect() as connection:
+        current = select(submissions).where(submissions.c.standing == Standing.CURRENT)
+        rows = [r for r in connection.execute(current) if not sign_offs.is_implausible(r)]
+    os.umask(0o077)
+    spool = Spool(config.node.data_dir)
+    for row in rows:
+        case = shutil.copytree(spool.folder(row.ct_id), output / f"sign-off-{row.id}")
+        shutil.copy(spool.folder(row.series_id) / row.file, case / "rtstruct.dcm")
+    return len(rows)
 
 
 def roll_back(config: Config, patient_id: str, issuer: str | None) -> int:

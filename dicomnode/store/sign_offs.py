@@ -10,6 +10,7 @@ from dicomnode.dicom.patient import Patient
 from dicomnode.signoff import rules
 from dicomnode.signoff.rules import Scan, SignOff, Standing, Statement
 from dicomnode.store.tables import audit, series, submissions
+from inference.refusal import Code
 
 Submission = Row[Any]
 
@@ -30,6 +31,10 @@ def state_of(row: Submission) -> str:
     if row.standing != Standing.CURRENT:
         return str(row.standing)
     return "live" if row.folder else "held" if row.recipe else "waiting for the sidecar"
+
+
+def is_implausible(row: Submission) -> bool:
+    return (row.reason or "").startswith(Code.IMPLAUSIBLE_CONTOURS)
 
 
 def submit(

@@ -25,7 +25,7 @@ Dice = dict[str, float]
 def check_model(model: PatientModel, truth: Mapping[str, Mask]) -> tuple[float, float]:
     """The general and the patient's mean Dice. `truth` has every organ, on the prior's grid.
 
-    The network is judged alone as well, since registration would cover up its faults.
+    The network alone must be within the widest slack too, as registration would hide its faults.
     """
     scores: dict[str, list[Dice]] = {"general": [], "network": [], "model": []}
     for copy in range(COPIES):
@@ -41,8 +41,8 @@ def check_model(model: PatientModel, truth: Mapping[str, Mask]) -> tuple[float, 
         for who, own in scores.items()
     }
     signed = truth.keys() & model.record.structures.keys()
-    for who in "network", "model":
-        if fault := verdict(means["general"], means[who], signed):
+    for who, strictly in ("network", set()), ("model", signed):
+        if fault := verdict(means["general"], means[who], strictly):
             raise Refusal(Code.NO_BETTER, f"On altered scans the patient's {who} {fault}.")
     general, own = (fmean(means[who][name] for name in signed) for who in ("general", "model"))
     return general, own

@@ -22,7 +22,7 @@ from inference.refusal import Code, Refusal
 
 SCAN_FILE = "ct.nii.gz"
 # The better the registered scans match around an organ, the more the carried contour counts.
-LIKENESSES, REGISTRATION_SHARES = (0.9, 0.98), (0.7, 0.9)
+LIKENESSES, REGISTRATION_SHARES = (0.82, 0.95), (0.7, 0.94)
 # Below this Dice between the two, one of them has failed, and a blend would hide that.
 AGREEMENT_NEEDED = 0.3
 

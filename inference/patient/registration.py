@@ -18,6 +18,8 @@ SPACING_MM = 2.5
 # The shrink factor, the iterations, and the smoothing of the field in voxels.
 _LEVELS = ((4, 40, 1.2), (2, 30, 1.2), (1, 12, 1.5))
 _BLUR_MM = 3.0
+# About 15 HU. Demons would take as long a step for noise in the brain as for a real edge.
+_NOISE = 0.05
 _GUESS_SPACING_MM = 12.0
 
 
@@ -87,6 +89,7 @@ def demons(fixed_hu: Array, moving_hu: Array, levels: tuple[tuple[int, int, floa
         solver = sitk.FastSymmetricForcesDemonsRegistrationFilter()
         solver.SetNumberOfIterations(iterations)
         solver.SetStandardDeviations(smoothing)
+        solver.SetIntensityDifferenceThreshold(_NOISE)
         start = sitk.Resample(field, fixed, useNearestNeighborExtrapolator=True)
         field = solver.Execute(fixed, moving, start)
     return np.moveaxis(sitk.GetArrayFromImage(field), -1, 0)[::-1].astype(np.float32)
