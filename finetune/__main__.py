@@ -1,8 +1,4 @@
-from finetune.adapt import commands
-from finetune.cli import app, main
-
-app.command()(commands.adapt)
-app.command()(commands.serve)
+from finetune.cli import main
 
 if __name__ == "__main__":
     main()

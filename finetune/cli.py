@@ -10,13 +10,14 @@ import typer
 from typer import Argument, Option
 
 from dicomnode import console
+from finetune.adapt import commands
 from finetune.nnunet import totalsegmentator
 from finetune.recipes import Recipe
 from inference.device import Device
 from inference.manifest import Manifest
 from inference.names import plain_name, read_names
 
-app = console.new_app("Train and import models for dicomnode.")
+app = console.new_app("Train, import and adapt models for dicomnode.")
 
 Cases = Annotated[
     list[Path],
@@ -150,6 +151,10 @@ def import_totalsegmentator(
             totalsegmentator.download(totalsegmentator.WEIGHTS[each], url, Path(downloads))
         manifest = importing.import_model([Path(downloads)], output, _model_name(name, output))
     _announce(manifest, output)
+
+
+app.command()(commands.adapt)
+app.command()(commands.serve)
 
 
 def _model_name(name: str | None, output: Path) -> str:

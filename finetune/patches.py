@@ -81,7 +81,7 @@ class PatchSampler:
         if rng.random() < 0.3:
             hu = augment.add_couch(rng, hu, offsets_mm)
         hu = augment.vary_scanner(rng, hu)[None]
-        if self._mirror_order and rng.random() < 0.5:
+        if self._plan.mirrored and self._mirror_order and rng.random() < 0.5:
             order = self._mirror_order
             return Patch(hu.flip(-1), target[order].flip(-1), known[order].flip(-1))
         return Patch(hu, target, known)

@@ -79,6 +79,7 @@ class StagePlan:
     rate: float = 3e-3
     framing: Framing = Framing.NEAR
     negative_share: float = 0.0
+    mirrored: bool = True
 
 
 @dataclass(frozen=True)

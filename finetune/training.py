@@ -57,7 +57,7 @@ class Request:
 
 def train(request: Request, display: Display) -> Manifest:
     """Run again with the same request, this goes on from the last checkpoint."""
-    device = _torch_device(request.device)
+    device = torch_device(request.device)
     parent = Parent(request.parent, request.device) if request.parent else None
     method = _method(request, parent)
     selection = request.sources.select(request.seed)
@@ -184,7 +184,7 @@ def _score(request: Request, selection: Selection, display: Display) -> Scores |
     )
 
 
-def _torch_device(device: Device) -> torch.device:
+def torch_device(device: Device) -> torch.device:
     if device is Device.CUDA and not torch.cuda.is_available():
         raise Refusal(Code.NO_GPU, "PyTorch finds no CUDA GPU. Use --device cpu.")
     return torch.device("cuda" if device is not Device.CPU and torch.cuda.is_available() else "cpu")

@@ -25,7 +25,7 @@ class CpuNetwork:
         # An arena keeps each network's peak for ever; idle spinning takes the listener's core.
         options.enable_cpu_mem_arena = False
         options.enable_mem_pattern = False
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self._session = ort.InferenceSession(graph, options, providers=[CPU])
 
     def __call__(self, hu: Array) -> Array:

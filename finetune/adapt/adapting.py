@@ -10,7 +10,7 @@ from dicomnode.store.spool import sync
 from finetune.adapt import gate, tuning
 from finetune.cohort import Case, prepare, with_labels
 from finetune.loop import Progress
-from finetune.training import _torch_device as torch_device
+from finetune.training import torch_device
 from inference.engine import Engine, Segmentation
 from inference.geometry import Volume
 from inference.manifest import Stage

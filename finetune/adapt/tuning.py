@@ -78,13 +78,12 @@ class Tuner:
             loss=_LOSSES.get(design.network, loss.dice_and_entropy),
             rate=RATE,
             framing=framing,
+            mirrored=False,
         )
-        sampler = PatchSampler(cases, plan)
-        sampler._mirror_order = None
         network = load_network(start, stage)
         fit(
             network,
-            sampler,
+            PatchSampler(cases, plan),
             plan,
             budget=Budget(0, steps),
             seed=0,
