@@ -54,6 +54,11 @@ def export(network: nn.Module, window_zyx: tuple[int, ...], path: Path) -> Graph
     return write_graph(path, graph)
 
 
+def read_weights(folder: Path, graph: Graph) -> dict[str, torch.Tensor]:
+    stored = onnx.load_from_string(read_graph(folder, graph)).graph.initializer
+    return {one.name: torch.from_numpy(numpy_helper.to_array(one).copy()) for one in stored}
+
+
 def load_network(
     folder: Path, stage: Stage, design: Design | None = None, fold: int = 0
 ) -> nn.Module:
@@ -62,15 +67,14 @@ def load_network(
     `design` may differ from the stage's in its channels; new ones start untrained.
     """
     design = design or stage.design
-    graph = read_graph(folder, stage.graphs[fold % len(stage.graphs)])
-    stored = {tensor.name: tensor for tensor in onnx.load_from_string(graph).graph.initializer}
+    stored = read_weights(folder, stage.graphs[fold % len(stage.graphs)])
     network = build(design)
     old, new = stage.design.channels, design.channels
     # The graph has one name for a tensor that has several, and lacks those that only train.
     for name, tensor in network.state_dict().items():
         if name not in stored:
             continue
-        values = torch.from_numpy(numpy_helper.to_array(stored[name]).copy())
+        values = stored[name]
         if name.startswith("head.") or ".seg_layers." in name:
             background = len(values) - len(old)
             tensor[:background] = values[:background]

@@ -3,7 +3,7 @@
 import hashlib
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -96,6 +96,9 @@ class NnUnet(_Record):
 
     source: str
     graphs: tuple[Graph, ...] = Field(min_length=1)
+    # As in plans.json, and its number of outputs: enough to train on from a graph's weights.
+    architecture: dict[str, Any]
+    classes: PositiveInt
     organs: dict[PlainName, tuple[int, ...]] = Field(min_length=1)
     regions_class_order: tuple[int, ...] | None
     orientation: str = Field(pattern="^[LRAPSI]{3}$")

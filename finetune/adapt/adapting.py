@@ -13,7 +13,6 @@ from finetune.loop import Progress
 from finetune.training import torch_device
 from inference.engine import Engine, Segmentation
 from inference.geometry import Volume
-from inference.manifest import Stage
 from inference.mask import Mask
 from inference.organs import BODY
 from inference.panel import Panel
@@ -94,33 +93,35 @@ class Adapter:
         shutil.rmtree(folder, ignore_errors=True)
         write_prior(folder, Prior(whole.volume, own, whole.landmarks_mm))
         shutil.copytree(self.general_folder, folder / GENERAL_FOLDER, ignore=_not_the_model)
-        self._tune(whole, set(own), folder, earlier if before else None)
+        tuned = self._tune(whole, set(own), folder, earlier if before else None)
         record = Record(
             method=self.method,
             general=self.general.manifest.digest,
             contents=contents_digest(folder),
             sign_offs=before.sign_offs + 1 if before else 1,
-            structures=structures,
+            structures={
+                n: s.model_copy(update={"tuned": n in tuned}) for n, s in structures.items()
+            },
             landmarks_mm={name: tuple(mm.round(2)) for name, mm in whole.landmarks_mm.items()},
         )
         write_record(folder, record)
         return {name: mask for name, mask in whole.masks.items() if name not in signed.targets}
 
-    def _tune(self, prior: Prior, signed: set[str], folder: Path, earlier: Path | None) -> None:
+    def _tune(self, prior: Prior, signed: set[str], folder: Path, earlier: Path | None) -> set[str]:
+        """Returns the signed-off organs that a network has learned."""
         manifest = self.general.manifest
         known = {name: mask for name, mask in prior.masks.items() if name in manifest.organ_names}
-        trainable = isinstance(manifest.segmenter, Stage) and signed & known.keys()
-        if self.method is Method.REGISTRATION or not trainable:
-            return
+        tunable = signed & tuning.tunable_organs(manifest)
+        if self.method is Method.REGISTRATION or not tunable:
+            return set()
         start = self.general_folder
         if earlier and read_record(earlier).general == manifest.digest:
             start = earlier / TUNED_FOLDER if (earlier / TUNED_FOLDER).exists() else start
         shutil.rmtree(folder.parent / "case", ignore_errors=True)
         case = training_case(prior.volume, known, signed, folder.parent / "case")
-        tuner = tuning.Tuner(
-            folder.parent, torch_device(self.general.device), self.steps, self.report
-        )
-        tuner.tune(start, [case], folder / TUNED_FOLDER)
+        device, output = torch_device(self.general.device), folder / TUNED_FOLDER
+        tuning.Tuner(start, output, folder.parent, [case], device, self.steps, self.report).tune()
+        return tunable
 
 
 def training_case(volume: Volume, masks: dict[str, Mask], signed: set[str], folder: Path) -> Case:

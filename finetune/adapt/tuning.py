@@ -1,89 +1,116 @@
 """Fine-tuning a served model's networks on signed-off cases."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import cast
 
 import torch
+from torch import nn
 
 from finetune import loss
 from finetune.cohort import Case, resolution_mm
 from finetune.export import export, load_network
 from finetune.loop import Budget, Progress, fit
+from finetune.nnunet.upright import Upright, can_train
 from finetune.patches import PatchSampler
 from finetune.plan import Framing, Phase, StagePlan
-from inference.manifest import Stage, read_graph, read_manifest, write_graph, write_manifest
+from inference.manifest import (
+    Design,
+    Graph,
+    Imported,
+    Manifest,
+    NnUnet,
+    Stage,
+    read_graph,
+    read_manifest,
+    write_graph,
+    write_manifest,
+)
 
-RATE = 3e-3
+_RATE = 3e-3
 _PATCH_ZYX = (64, 48, 48)
 _LOSSES = {"plain-unet": loss.softmax_dice_and_entropy, "densenet": loss.dual_entropy}
 
 
+def tunable_organs(manifest: Manifest) -> set[str]:
+    if isinstance(manifest.segmenter, Stage):
+        return set(manifest.organ_names)
+    return {name for part in manifest.segmenter.parts if can_train(part) for name in part.organs}
+
+
 @dataclass(frozen=True)
 class Tuner:
-    """`steps` are shared among the networks. Checkpoints in `work` let a killed run resume."""
+    """From the model folder `start` to `output`. Checkpoints in `work` let a killed run resume.
 
+    `steps` are shared among the networks that draw a signed-off organ; the others are copied.
+    Of an ensemble, the first network alone goes on.
+    """
+
+    start: Path
+    output: Path
     work: Path
+    cases: Sequence[Case]
     device: torch.device
     steps: int
     report: Callable[[Progress], None]
 
-    def tune(self, start: Path, cases: Sequence[Case], output: Path) -> None:
-        """Write a model folder like `start`, which must be one that `train` made."""
-        manifest = read_manifest(start)
-        signed = {name for case in cases for name, own in case.labels.items() if not own.pseudo}
-        refined = {name for stage in manifest.refiners for name in stage.design.organ_names}
-        stages = [manifest.locator, cast(Stage, manifest.segmenter), *manifest.refiners]
-        wanted = [set(), signed - refined, *[signed] * len(manifest.refiners)]
-        framings = [Framing.LANDMARKS, Framing.NEAR, *[Framing.CENTRED] * len(manifest.refiners)]
-        chosen = [
-            bool(names & set(s.design.organ_names)) for s, names in zip(stages, wanted, strict=True)
-        ]
-        output.mkdir(parents=True, exist_ok=True)
-        for number, stage in enumerate(stages):
-            if chosen[number]:
-                steps = max(self.steps // sum(chosen), 1)
-                stages[number] = self._tuned(start, stage, cases, framings[number], steps, output)
-            else:
-                for graph in stage.graphs:
-                    write_graph(output / graph.file, read_graph(start, graph))
+    def tune(self) -> None:
+        manifest = read_manifest(self.start)
+        signed = {
+            name for case in self.cases for name, own in case.labels.items() if not own.pseudo
+        }
+        self.output.mkdir(parents=True, exist_ok=True)
+        self._copy(manifest.locator.graphs)
+        if isinstance(manifest.segmenter, Imported):
+            parts = manifest.segmenter.parts
+            steps = self._shared([can_train(p) and bool(signed & p.organs.keys()) for p in parts])
+            changes: dict[str, object] = {
+                "segmenter": Imported(parts=tuple(map(self._part, parts, steps)))
+            }
+        else:
+            refined = [set(stage.design.organ_names) for stage in manifest.refiners]
+            final = [set(manifest.organ_names).difference(*refined), *refined]
+            first, *others = self._shared([bool(signed & names) for names in final])
+            refiners = zip(manifest.refiners, others, strict=True)
+            changes = {
+                "segmenter": self._stage(manifest.segmenter, first, Framing.NEAR),
+                "refiners": tuple(self._stage(*pair, Framing.CENTRED) for pair in refiners),
+            }
         # It has now seen this scanner's sharpness, and need not be served a blurred scan.
         training = manifest.training.model_copy(
-            update={"resolution_mm": resolution_mm(cases), "continued_from": manifest.digest}
+            update={"resolution_mm": resolution_mm(self.cases), "continued_from": manifest.digest}
         )
-        changes = {"name": "tuned", "segmenter": stages[1], "refiners": tuple(stages[2:])}
-        write_manifest(
-            output, manifest.model_copy(update=changes | {"training": training, "scores": None})
-        )
+        changes |= {"name": "tuned", "training": training, "scores": None}
+        write_manifest(self.output, manifest.model_copy(update=changes))
 
-    def _tuned(
-        self,
-        start: Path,
-        stage: Stage,
-        cases: Sequence[Case],
-        framing: Framing,
-        steps: int,
-        output: Path,
-    ) -> Stage:
-        """Of an ensemble, the first network alone goes on."""
-        design = stage.design
+    def _shared(self, chosen: list[bool]) -> list[int]:
+        return [one * max(self.steps // sum(chosen), 1) for one in chosen]
+
+    def _stage(self, stage: Stage, steps: int, framing: Framing) -> Stage:
+        if not steps:
+            self._copy(stage.graphs)
+            return stage
+        design, network = stage.design, load_network(self.start, stage)
         roaming = framing is Framing.NEAR and design.network == "unet"
-        plan = StagePlan(
-            name=Path(stage.graphs[0].file).stem,
-            share_of_budget=1,
-            design=design,
-            # One patient's few patches would spoil the statistics of batch norm.
-            phases=(Phase(1, _PATCH_ZYX if roaming else design.window_zyx, 1, fixed_norm=True),),
-            loss=_LOSSES.get(design.network, loss.dice_and_entropy),
-            rate=RATE,
-            framing=framing,
-            mirrored=False,
-        )
-        network = load_network(start, stage)
+        plan = _plan(stage.graphs[0], design, _PATCH_ZYX if roaming else design.window_zyx)
+        self._fit(network, replace(plan, framing=framing), steps)
+        graph = export(network, design.window_zyx, self.output / stage.graphs[0].file)
+        return Stage(design=design, graphs=(graph,), steps=stage.steps + steps)
+
+    def _part(self, part: NnUnet, steps: int) -> NnUnet:
+        if not steps:
+            self._copy(part.graphs)
+            return part
+        network = Upright(self.start, part)
+        self._fit(network, _plan(part.graphs[0], network.design, network.design.window_zyx), steps)
+        graph = export(network.inner, part.patch, self.output / part.graphs[0].file)
+        # It has learned this patient the right way round only.
+        return part.model_copy(update={"graphs": (graph,), "mirror_axes": ()})
+
+    def _fit(self, network: nn.Module, plan: StagePlan, steps: int) -> None:
         fit(
             network,
-            PatchSampler(cases, plan),
+            PatchSampler(self.cases, plan),
             plan,
             budget=Budget(0, steps),
             seed=0,
@@ -91,5 +118,20 @@ class Tuner:
             checkpoint=self.work / f"{plan.name}.pt",
             report=self.report,
         )
-        graph = export(network, design.window_zyx, output / f"{plan.name}.onnx")
-        return Stage(design=design, graphs=(graph,), steps=stage.steps + steps)
+
+    def _copy(self, graphs: Sequence[Graph]) -> None:
+        for graph in graphs:
+            write_graph(self.output / graph.file, read_graph(self.start, graph))
+
+
+def _plan(graph: Graph, design: Design, patch_zyx: tuple[int, int, int]) -> StagePlan:
+    return StagePlan(
+        name=Path(graph.file).stem,
+        share_of_budget=1,
+        design=design,
+        # One patient's few patches would spoil the statistics of batch norm.
+        phases=(Phase(1, patch_zyx, 1, fixed_norm=True),),
+        loss=_LOSSES.get(design.network, loss.dice_and_entropy),
+        rate=_RATE,
+        mirrored=False,
+    )

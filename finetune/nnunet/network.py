@@ -55,8 +55,12 @@ def read_checkpoint(path: Path) -> Json:
         ) from error
 
 
+def description(configuration: Json) -> Json:
+    return configuration.get("architecture") or _old_architecture(configuration)
+
+
 def architecture(configuration: Json, classes: int) -> nn.Module:
-    described = configuration.get("architecture") or _old_architecture(configuration)
+    described = description(configuration)
     arguments = dict(described["arch_kwargs"])
     for key in described["_kw_requires_import"]:
         arguments[key] = arguments[key] and _allowed(arguments[key], _LAYERS)

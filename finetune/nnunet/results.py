@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from finetune.export import export
-from finetune.nnunet.network import Json, build, read_checkpoint
+from finetune.nnunet.network import Json, build, description, read_checkpoint
 from inference.manifest import NnUnet, Resampling
 from inference.names import Names, plain_name
 from inference.nnunet import DIRECTIONS
@@ -90,6 +90,8 @@ def _convert(folder: Path, choices: Choices, output: Path, prefix: str) -> NnUne
     return NnUnet(
         source="/".join(folder.resolve().parts[-2:]),
         graphs=tuple(graphs),
+        architecture=description(configuration),
+        classes=classes,
         organs=organs,
         regions_class_order=regions_class_order,
         orientation=orientation,

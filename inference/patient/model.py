@@ -40,7 +40,6 @@ class PatientModel:
         tuned = [Engine(folder / TUNED_FOLDER, device)] if (folder / TUNED_FOLDER).exists() else []
         self.networks = Panel([*tuned, *self.general.engines])
         self.device, self.why_not_gpu = self.networks.device, self.networks.why_not_gpu
-        self._tuned = {organ for engine in tuned for organ in engine.manifest.organ_names}
 
     def segment(self, volume: Volume) -> Result:
         try:
@@ -55,7 +54,7 @@ class PatientModel:
         structures = {name: s for name, s in self.record.structures.items() if name != BODY}
         findings = [finding for finding in found.findings if finding.organ not in structures]
         for name, structure in structures.items():
-            tuned = found.masks.get(name) if name in self._tuned else None
+            tuned = found.masks.get(name) if structure.tuned else None
             mask, how, problem = self._choose(tuned, carried.get(name), method, found)
             masks.pop(name, None)
             if mask is None:

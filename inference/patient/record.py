@@ -40,6 +40,7 @@ class Structure(_Record):
     volume_ml: float
     target: bool
     cut_off: bool
+    tuned: bool = False
 
 
 class Record(_Record):
