@@ -82,6 +82,9 @@ def write_results(folder: Path, plans: dict, dataset: dict, classes: int, **extr
     base, own = plans["configurations"].values()
     torch.manual_seed(0)
     weights = architecture(base | own, classes).state_dict()
+    for name, tensor in weights.items():
+        if "seg_layers" in name:  # Otherwise one class wins everywhere.
+            tensor -= tensor.mean(1, keepdim=True) if tensor.ndim > 1 else tensor
     checkpoint = {
         "network_weights": weights,
         "init_args": {"configuration": "3d_fullres"},

@@ -56,11 +56,10 @@ def test_tasks_are_downloaded_into_one_model_of_their_head_and_neck_organs(
     # Random weights draw everywhere that they are shown, and so on both sides.
     assert "Eye_R" not in found.masks
     brainstem_z_mm = head_found.masks["Brainstem"].centre_mm(head.geometry)[2]
-    lowest_mm = {
-        n: found.masks[n].points_mm(head.geometry)[:, 2].min() for n in ("Pharynx", "Brain")
-    }
-    assert lowest_mm["Pharynx"] == pytest.approx(brainstem_z_mm - 160, abs=12)
-    assert lowest_mm["Brain"] < lowest_mm["Pharynx"] - 20
+    lowest_mm = found.masks["Pharynx"].points_mm(head.geometry)[:, 2].min()
+    assert lowest_mm == pytest.approx(brainstem_z_mm - 160, abs=12)
+    assert lowest_mm > head.geometry.bounds_mm()[0, 2] + 20
+    assert "Brain" in found.masks
 
 
 @pytest.mark.parametrize("task", [Task.THYROID, Task.BRAIN])
