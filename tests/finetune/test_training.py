@@ -19,8 +19,8 @@ from inference.mask import dice
 from inference.names import Names
 from inference.refusal import Code, Refusal
 from tests.finetune.phantom import ORGANS, phantom, write_case
-from tests.rig.archives import structure_set
-from tests.rig.cts import read, save, slices_of
+from tests.rig.cts import save, slices_of
+from tests.rig.signing import structure_set
 
 PAROTIDS = ["Parotid_L", "Parotid_R"]
 THREE = ["Bone_Mandible", *PAROTIDS]
@@ -86,9 +86,9 @@ def test_a_dicom_export_of_28_organs_teaches_the_node_all_of_them(tmp_path):
     spacing_zyx_mm = (2, 1.5, 1.5)
     for seed in range(3):
         volume, masks = phantom(seed, ORGANS, spacing_zyx_mm)
-        folder = save(slices_of(volume, PatientID=f"P{seed}"), tmp_path / "export" / f"{seed}")
+        ct, export = slices_of(volume, PatientID=f"P{seed}"), tmp_path / "export"
         masks["Mandible"], masks["PTV70"] = masks.pop("Bone_Mandible"), masks["Larynx"]
-        structure_set(tmp_path / "export" / f"RS{seed}.dcm", read(folder)[1], masks)
+        structure_set(ct, masks, export).save_as(export / f"RS{seed}.dcm")
     train(tmp_path / "export", "--output", tmp_path / "model", "--steps", 500)
 
     volume, drawn = phantom(9, ORGANS, spacing_zyx_mm)
