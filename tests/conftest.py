@@ -11,6 +11,9 @@ from hypothesis import settings
 
 ROOT = Path(__file__).parent.parent
 
+# Tests run side by side, and idle threads that spin would take each other's cores.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 pytest.register_assert_rewrite("tests.rig")
