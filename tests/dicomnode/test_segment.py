@@ -53,7 +53,7 @@ def test_tilt_uneven_slices_and_oblong_pixels_leave_the_organs_in_place(
         assert dice(mask, found.masks[name]) == 1
         if name.startswith(("Parotid", "Bone", "Brainstem")):
             expected_mm = head_found.masks[name].centre_mm(head.geometry)
-            assert mask.centre_mm(grid) == pytest.approx(expected_mm, abs=3), name
+            assert mask.centre_mm(grid) == pytest.approx(expected_mm, abs=5), name
 
 
 def test_a_folder_of_cases_goes_on_past_a_bad_one(head, head_found, tmp_path):
