@@ -6,11 +6,11 @@ import numpy as np
 import pydicom
 
 from dicomnode.rtstruct.drawing import Drawing
-from dicomnode.rtstruct.trace import trace
 from dicomnode.rtstruct.write import write_structure_set
 from inference import nifti
 from inference.geometry import Geometry, Volume
 from inference.mask import Mask
+from inference.panel import Result
 from tests.rig.cts import read, save, slices_of
 
 
@@ -53,8 +53,8 @@ def ct_series(folder, patient="P1", **tags):
 
 def structure_set(path, stack, masks, edit=None, **tags):
     """As if from a TPS, unless `tags` name dicomnode as the Manufacturer."""
-    contours = {name: trace(mask, stack.geometry) for name, mask in masks.items()}
-    _, file = write_structure_set(stack, Drawing(contours, [], "none"), "Plan", {})
+    drawing = Drawing.of(Result(stack.geometry, masks, (), 0, dict.fromkeys(masks, "TPS")))
+    _, file = write_structure_set(stack, drawing, "Plan", {})
     dataset = pydicom.dcmread(io.BytesIO(file))
     dataset.update({"Manufacturer": "A TPS", **tags})
     if edit:

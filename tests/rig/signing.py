@@ -1,16 +1,13 @@
 """What a planning system exports once a clinician has approved."""
 
-import io
 
 import numpy as np
 from pydicom import Dataset, dcmread, uid
 from scipy import ndimage
 
-from dicomnode.rtstruct.drawing import Drawing
 from dicomnode.rtstruct.fill import fill
-from dicomnode.rtstruct.write import write_structure_set
 from inference.mask import Mask
-from inference.panel import Result
+from tests.rig import archives
 from tests.rig.cts import noise, read, save, slices_of
 
 
@@ -21,9 +18,10 @@ def dated(volume, day, **tags):
 def structure_set(ct, masks, folder, **tags):
     """As another maker's system would write it."""
     _, stack = read(save(ct, folder / uid.generate_uid()))
-    drawing = Drawing.of(Result(stack.geometry, masks, (), 0, dict.fromkeys(masks, "TPS")))
-    dataset = dcmread(io.BytesIO(write_structure_set(stack, drawing, "Plan", {})[1]))
-    dataset.update({"Manufacturer": "TPS", "ApprovalStatus": "APPROVED"} | tags)
+    path = folder / f"{uid.generate_uid()}.dcm"
+    archives.structure_set(path, stack, masks, **{"ApprovalStatus": "APPROVED"} | tags)
+    dataset = dcmread(path)
+    path.unlink()
     return dataset
 
 
