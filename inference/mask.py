@@ -77,10 +77,11 @@ class Mask:
 
 
 def bounding_box(voxels: Array) -> Box | None:
-    plane = np.asarray(voxels.any(0))
-    hits = [np.flatnonzero(line) for line in (voxels.any((1, 2)), plane.any(1), plane.any(0))]
-    if not hits[0].size:
+    slices = np.flatnonzero(voxels.any((1, 2)))
+    if not slices.size:
         return None
+    plane = np.asarray(voxels[slices[0] : slices[-1] + 1].any(0))
+    hits = slices, np.flatnonzero(plane.any(1)), np.flatnonzero(plane.any(0))
     return tuple(slice(int(hit[0]), int(hit[-1]) + 1) for hit in hits)
 
 

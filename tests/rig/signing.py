@@ -1,6 +1,5 @@
 """What a planning system exports once a clinician has approved."""
 
-
 import numpy as np
 from pydicom import Dataset, dcmread, uid
 from scipy import ndimage
