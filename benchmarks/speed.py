@@ -142,6 +142,11 @@ def the_node(ct, volume, work):
 
 def structure_sets(ct, rtstruct, work):
     """plastimatch's time includes reading the CT, which ours and rt-utils have done before."""
+    slices = [dcmread(path) for path in ct.iterdir()]
+    for one in slices:
+        # rt-utils fails on a CT that lacks these.
+        one.update({keyword: one.get(keyword, "") for keyword in ("StudyTime", "StudyID")})
+    ct = save(slices, work / "ct")
     volume, stack = read(ct)
     grid = volume.geometry
 
