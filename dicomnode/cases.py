@@ -6,7 +6,7 @@ does not grow with the archive.
 
 import hashlib
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -23,7 +23,7 @@ from dicomnode.dicom.suitability import CT_CLASSES
 from dicomnode.rtstruct.fill import fill
 from dicomnode.rtstruct.read import read_structure_set
 from dicomnode.rtstruct.write import MANUFACTURER
-from dicomnode.scans import Scan
+from dicomnode.scans import Scan, told_apart
 from inference import nifti
 from inference.geometry import Geometry, Volume
 from inference.mask import Mask
@@ -308,14 +308,9 @@ def _belongs(drawn: _Drawn, ct: Header) -> bool:
 
 def _series_names(root: Path, series: list[_Series]) -> dict[_Series, Path]:
     """As `find_scans` names them: the folder, and a number where series share one."""
-    folders = {ct: Path(os.path.commonpath([Path(p).parent for p in ct.paths])) for ct in series}
-    counts, taken = Counter(folders.values()), Counter[Path]()
-    names = {}
-    for ct, folder in folders.items():
-        taken[folder] += 1
-        numbered = folder / f"series-{taken[folder]}" if counts[folder] > 1 else folder
-        names[ct] = numbered.relative_to(root)
-    return names
+    folders = [Path(os.path.commonpath([Path(p).parent for p in ct.paths])) for ct in series]
+    names = told_apart([folder.relative_to(root) for folder in folders])
+    return dict(zip(series, names, strict=True))
 
 
 def _patient_key(header: Header) -> str:

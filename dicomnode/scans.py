@@ -42,7 +42,8 @@ def find_scans(root: Path) -> list[Scan]:
         folder = Path(os.path.commonpath([header.path.parent for header in headers]))
         scans.append(Scan(folder.relative_to(root), headers))
     if scans:
-        return _told_apart(scans)
+        names = told_apart([scan.case for scan in scans])
+        return [Scan(name, scan.source) for name, scan in zip(names, scans, strict=True)]
     if series:
         build_stack(max(series, key=len))
     raise Refusal(Code.INVALID_INPUT, f"No DICOM file and no ct.nii.gz in or below {root}.")
@@ -54,12 +55,11 @@ def _may_be_ct(headers: Sequence[Header]) -> bool:
     )
 
 
-def _told_apart(scans: list[Scan]) -> list[Scan]:
-    """Series that share a folder get a numbered case each."""
-    counts, taken = Counter(scan.case for scan in scans), Counter[Path]()
-    named = []
-    for scan in scans:
-        taken[scan.case] += 1
-        own = scan.case / f"series-{taken[scan.case]}" if counts[scan.case] > 1 else scan.case
-        named.append(Scan(own, scan.source))
-    return named
+def told_apart(folders: Sequence[Path]) -> list[Path]:
+    """A case name for each series' folder: those that share one get a number each."""
+    counts, taken = Counter(folders), Counter[Path]()
+    names = []
+    for folder in folders:
+        taken[folder] += 1
+        names.append(folder / f"series-{taken[folder]}" if counts[folder] > 1 else folder)
+    return names

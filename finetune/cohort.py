@@ -73,7 +73,7 @@ class Case:
 def prepare(name: str, patient: str, volume: Volume, masks: dict[str, Mask], folder: Path) -> Case:
     """Store the case upright and without the couch, at its own spacing unless that is too fine."""
     source = volume.geometry
-    own_mm = source.spacing_zyx_mm[np.abs(source.directions).argmax(0)]
+    own_mm = source.spacing_xyz_mm
     spacing_mm = np.maximum(own_mm, FINEST_SPACING_MM)
     folder.mkdir(parents=True, exist_ok=True)
     alone = Volume(np.where(_near_patient(volume, masks), volume.hu, np.int16(AIR_HU)), source)

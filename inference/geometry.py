@@ -84,6 +84,11 @@ class Geometry:
     def spacing_zyx_mm(self) -> Array:
         return np.array([np.median(np.diff(axis)) for axis in self.axes_mm])
 
+    @property
+    def spacing_xyz_mm(self) -> Array:
+        """For each patient axis, the spacing of the array axis nearest to it."""
+        return self.spacing_zyx_mm[np.abs(self.directions).argmax(0)]
+
     @cached_property
     def voxel_ml(self) -> Array:
         """The volume of one voxel of each slice."""

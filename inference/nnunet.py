@@ -45,7 +45,7 @@ class NnUnetRunner:
 
     def _grid(self, scan: Geometry, head_shift_mm: Array) -> Geometry:
         """The scan's own voxels where it is regular, with axes as the network expects them."""
-        spacing_mm = scan.spacing_zyx_mm[np.abs(scan.directions).argmax(0)]
+        spacing_mm = scan.spacing_xyz_mm
         grid = Geometry.upright(scan.bounds_mm(), spacing_mm[::-1])
         bounds_mm = grid.bounds_mm()
         if self.part.field_mm:

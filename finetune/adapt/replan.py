@@ -30,7 +30,7 @@ def simulate_replan(
     old = volume.geometry
     bounded = {name: mask for name, mask in masks.items() if name not in OPEN_ENDED} or masks
     base_mm = skull_base_mm({name: mask.centre_mm(old) for name, mask in bounded.items()})
-    own_mm = old.spacing_zyx_mm[np.abs(old.directions).argmax(0)]
+    own_mm = old.spacing_xyz_mm
     spacing_zyx_mm = [rng.choice([2.0, 2.5, 3.0]), *own_mm[1::-1] * rng.uniform(0.9, 1.05)]
     grid = Geometry.upright(old.bounds_mm(), spacing_zyx_mm)
     warp = _motion(volume, masks, base_mm, rng)

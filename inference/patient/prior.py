@@ -45,9 +45,7 @@ class Prior:
         corners_mm = [source.bounds_mm(m.box) for name, m in masks.items() if name != BODY]
         corners_mm += [skull_base_mm(_organs(landmarks_mm)) + _HEAD_MM]
         wanted_mm = np.stack([np.min(corners_mm, (0, 1)), np.max(corners_mm, (0, 1))])
-        spacing_mm = np.maximum(
-            source.spacing_zyx_mm[np.abs(source.directions).argmax(0)], FINEST_MM
-        )
+        spacing_mm = np.maximum(source.spacing_xyz_mm, FINEST_MM)
         # On an ordinary scan this grid has the scan's own voxels.
         whole = Geometry.upright(source.bounds_mm(), spacing_mm[::-1])
         bounds_mm = whole.bounds_mm(whole.box_around(grown(wanted_mm, _MARGIN_MM)))
