@@ -13,15 +13,16 @@ from inference.refusal import Refusal
 
 @dataclass(frozen=True, eq=False)
 class Result(Segmentation):
-    """`drawn_by` has each organ's model. The rest comes from a patient's own model.
+    """`drawn_by` has each organ's model, `uncommissioned` the hashes that no config accepts.
 
-    That is: how the clinic shows an organ, a remark on it, and notes on the whole.
+    A patient's own model adds how the clinic shows an organ, a remark on it, and notes.
     """
 
     drawn_by: Mapping[str, str]
     looks: Mapping[str, Look] = field(default_factory=dict)
     remarks: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    uncommissioned: tuple[str, ...] = ()
 
     @property
     def models(self) -> str:

@@ -39,6 +39,8 @@ def write_structure_set(
     found = drawing.result
     references = [encode.image_reference(image) for image in stack.images]
     notes = [*(doubt.reason.split(". ")[0] for doubt in stack.doubts), *found.messages]
+    if found.uncommissioned:
+        notes.insert(0, f"UNCOMMISSIONED model {', '.join(found.uncommissioned)}")
     summary = ". ".join(["Automatic contours: review before use", *notes, f"Model {found.models}"])
     now = datetime.now()
     day, time = f"{now:%Y%m%d}", f"{now:%H%M%S}"

@@ -1,0 +1,1 @@
+"""Testing a model on the clinic's own cases before it is trusted."""
