@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from inference import anatomy, body
+from inference import anatomy
 from inference.device import Device
 from inference.findings import Finding, Problem
 from inference.geometry import Array, Geometry, Volume, grown
@@ -16,6 +16,7 @@ from inference.nnunet import NnUnetRunner
 from inference.organs import BODY, OPEN_ENDED
 from inference.runtime import open_network
 from inference.stage import Drawing, Places, Runner, upright
+from inference.survey import Survey, surveyed
 from inference.windows import Predictor, mean_of
 
 LOCATOR_TRIM_SHARE = 0.15
@@ -58,17 +59,19 @@ class Engine:
 
     def segment(self, volume: Volume) -> Segmentation:
         """Raises a Refusal for a scan that shows no head and neck."""
-        geometry = volume.geometry
-        coarse = upright(volume, geometry.bounds_mm(), [body.SPACING_MM] * 3, body.SPACING_MM)
-        patient = body.find_body(coarse)
-        location = self._locate(coarse, patient)
+        with surveyed(volume) as survey:
+            return self.segment_surveyed(survey)
+
+    def segment_surveyed(self, survey: Survey) -> Segmentation:
+        volume, geometry = survey.volume, survey.volume.geometry
+        location = self._locate(survey.coarse, survey.patient)
         if isinstance(self._segmenter, Runner):
             masks = self._draw(self._segmenter, volume, location)
             findings = anatomy.check_places(_sightings(masks, geometry), self.manifest.organs)
         else:
             masks = {}
             for part in self._segmenter:
-                masks |= part.draw(volume, location.shift_mm)
+                masks |= part.draw(volume, location.shift_mm, survey)
             names, organs = self.manifest.organ_names, self.manifest.organs
             findings = check_imported(names, masks, geometry, location.seen, organs)
         for finding in findings:
@@ -79,18 +82,21 @@ class Engine:
             for name, mask in bounded.items()
             if mask.faces_reached.any()
         ]
-        if outline := body.outline(volume, patient, coarse.geometry):
+        if outline := survey.outline.result():
             masks.setdefault(BODY, outline)
         return Segmentation(geometry, masks, tuple(findings), _clearance_mm(bounded, geometry))
 
     def _runner(self, stage: Stage) -> Runner:
-        return Runner(self._open(stage.graphs), stage.design, self.manifest.training.resolution_mm)
+        network = self._open(stage.graphs, pooled=True)
+        return Runner(network, stage.design, self.manifest.training.resolution_mm)
 
-    def _open(self, graphs: tuple[Graph, ...]) -> Predictor:
+    def _open(self, graphs: tuple[Graph, ...], *, pooled: bool = False) -> Predictor:
         """The first network settles the device for the others."""
         networks = []
         for graph in graphs:
-            network, why_not_gpu = open_network(read_graph(self._folder, graph), self.device)
+            network, why_not_gpu = open_network(
+                read_graph(self._folder, graph), self.device, pooled=pooled
+            )
             self.device, self.why_not_gpu = network.device, self.why_not_gpu or why_not_gpu
             networks.append(network)
         return mean_of(networks)

@@ -26,16 +26,18 @@ class Mask:
 
         `within` is the box of the grid that `values` cover.
         """
-        full = 255 if values.dtype == np.uint8 else 1
-        tight = bounding_box(values if values.dtype == bool else values > full / 2)
-        if tight is None:
+        as_levels = values.dtype == np.uint8
+        inside = values if values.dtype == bool else values > (127 if as_levels else 0.5)
+        if (tight := bounding_box(inside)) is None:
             return None
         box = with_rim(tight, values.shape)
-        levels = (values[box] * np.uint8(255 // full)).astype(np.uint8)
+        levels = values[box] if as_levels else (values[box] * np.uint8(255)).astype(np.uint8)
         if values.dtype != bool:
             # A contour through a voxel's very centre would be filled differently by each reader.
-            inside = values[box] > full / 2
-            levels = np.where(inside, np.maximum(levels, 134), np.minimum(levels, 121))
+            least = inside[box] * np.uint8(134)
+            levels = np.maximum(levels, least)
+            least += 121
+            np.minimum(levels, least, out=levels)
         return cls(levels, nested(box, within) if within else box)
 
     @property
@@ -70,7 +72,13 @@ class Mask:
         return float(self.voxels.sum((1, 2)) @ geometry.voxel_ml[self.box[0]])
 
     def centre_mm(self, geometry: Geometry) -> Array:
-        return self.points_mm(geometry).mean(0)
+        """Slice by slice, as each has an origin of its own."""
+        voxels = self.voxels
+        by_row, by_column = (np.count_nonzero(voxels, axis) for axis in (2, 1))
+        counts = by_row.sum(1)
+        sums = [each @ np.arange(each.shape[1]) for each in (by_row, by_column)]
+        middles = np.stack([np.arange(len(counts)), *sums / np.maximum(counts, 1)], 1)
+        return np.average(geometry.to_patient(middles + self.offset_zyx), 0, counts)
 
     def points_mm(self, geometry: Geometry) -> Array:
         return geometry.to_patient(np.argwhere(self.voxels) + self.offset_zyx)

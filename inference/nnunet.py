@@ -1,22 +1,28 @@
 """nnU-Net v2's way from a CT to labels, step for step, so that imported models draw as at home."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import combinations
 
 import numpy as np
-from scipy import ndimage, special
+from scipy import ndimage
 
-from inference.geometry import Array, Geometry, Volume, nested
+from inference.geometry import Array, Box, Geometry, Volume, box_between, box_shape
+from inference.labels import contenders, label
 from inference.manifest import NnUnet, Resampling
 from inference.mask import Mask, bounding_box
 from inference.resample import AIR_HU, resample
+from inference.separable import Weights, weighted
 from inference.stage import Drawing
-from inference.windows import Predictor, predict
+from inference.survey import Survey
+from inference.threads import each
+from inference.windows import Focus, Predictor, predict
 
 # The direction in patient coordinates that each letter of an orientation stands for.
 DIRECTIONS = dict(zip("LPSRAI", np.concatenate([np.eye(3), -np.eye(3)]), strict=True))
 _THICK_SLICE_RATIO = 3
 _LEAST_FLOAT16 = 6e-8
+_SKIN_MM = 6.0
 
 
 @dataclass(frozen=True)
@@ -24,24 +30,31 @@ class NnUnetRunner:
     network: Predictor
     part: NnUnet
 
-    def draw(self, volume: Volume, head_shift_mm: Array) -> dict[str, Mask]:
-        """Masks on the volume's grid."""
+    def draw(
+        self, volume: Volume, head_shift_mm: Array, survey: Survey | None = None
+    ) -> dict[str, Mask]:
+        """Masks on the volume's grid. With a survey, windows of air and couch are passed over."""
         grid = self._grid(volume.geometry, head_shift_mm)
+        hu = resample(volume.hu, volume.geometry, grid, fill=AIR_HU)
         # Rounding undoes the noise of a resampling that only turned and flipped the array.
-        hu = resample(volume.hu, volume.geometry, grid, fill=AIR_HU).round(2)
+        each(lambda plane: plane.round(2, out=plane), hu)
         if (box := bounding_box(hu != 0)) is None:
             return {}
         # nnU-Net reads the spacing from a NIfTI header, and its rounding of sizes can tell.
         spacing_mm = grid.spacing_zyx_mm.astype(np.float32).astype(float)
-        labels, lead = self._label(hu[box], spacing_mm)
-        masks = {}
-        for name, own in self.part.organs.items():
-            inside = np.isin(labels, own)
-            if mask := Mask.of(inside):
-                # The lead over the next class puts the surface between the voxels.
-                signed = np.where(mask.voxels, 1, -1) * lead[mask.box].clip(0.05, None)
-                masks[name] = Mask.of(special.expit(signed), nested(mask.box, box)) or mask
-        return Drawing(grid, masks).on(volume.geometry)
+        part, shape = self.part, np.array(box_shape(box))
+        target_mm = np.array([mm or spacing_mm[axis] for axis, mm in enumerate(part.spacing_mm)])
+        coarse = np.maximum(np.rint(spacing_mm / target_mm * shape), 1).astype(int)
+        values = resized(
+            self._normalised(hu[box]), coarse, spacing_mm, target_mm, part.scan_resampling
+        )
+        del hu
+        focus = Focus(_patient_on(survey, grid, box, coarse), self._finds) if survey else None
+        scores = predict(self._mirrored, values, part.patch, 1 - part.step, _gaussian, 0, focus)
+        back = matrices(coarse, shape, target_mm, spacing_mm, part.score_resampling)
+        labelled = label(scores, back, part.regions_class_order)
+        masks = {name: labelled.mask(own, box) for name, own in part.organs.items()}
+        return Drawing(grid, {name: m for name, m in masks.items() if m}).on(volume.geometry)
 
     def _grid(self, scan: Geometry, head_shift_mm: Array) -> Geometry:
         """The scan's own voxels where it is regular, with axes as the network expects them."""
@@ -56,41 +69,41 @@ class NnUnetRunner:
         origin_mm = np.where(axes.sum(0) > 0, *bounds_mm)
         return Geometry.regular(origin_mm, axes * spacing_mm, np.maximum(shape, 2))
 
-    def _label(self, hu: Array, spacing_mm: Array) -> tuple[Array, Array]:
-        """Each voxel's label, and by how much it won."""
-        part = self.part
-        mean, deviation = part.mean_and_deviation_hu or (hu.mean(), hu.std())
-        values = ((hu.clip(*part.range_hu) if part.range_hu else hu) - mean) / max(deviation, 1e-8)
-        target_mm = np.array(
-            [mm or own for mm, own in zip(part.spacing_mm, spacing_mm, strict=True)]
-        )
-        shape = np.maximum(np.rint(spacing_mm / target_mm * hu.shape), 1).astype(int)
-        values = resized(values, shape, spacing_mm, target_mm, part.scan_resampling)
-        scores = predict(self._mirrored, values, part.patch, 1 - part.step, _gaussian, fill=0)
+    def _normalised(self, hu: Array) -> Array:
+        """In place."""
+        mean, deviation = self.part.mean_and_deviation_hu or (hu.mean(), hu.std())
 
-        labels = np.zeros(hu.shape, np.uint16)
-        best = np.full(hu.shape, -np.inf, np.float32)
-        lead = np.full(hu.shape, np.inf, np.float32)
-        # One class at a time: all of them on the scan's grid would take gigabytes.
-        for channel, coarse in enumerate(scores):
-            score = resized(
-                coarse, np.array(hu.shape), target_mm, spacing_mm, part.score_resampling
-            )
-            if part.regions_class_order:
-                labels[score > 0] = part.regions_class_order[channel]
-                np.minimum(lead, np.abs(score), out=lead)
-            else:
-                wins = score > best
-                labels[wins] = channel
-                lead = np.where(wins, score - best, np.minimum(lead, best - score))
-                np.maximum(best, score, out=best)
-        return labels, lead
+        def normalise(plane: Array) -> None:
+            if self.part.range_hu:
+                plane.clip(*self.part.range_hu, out=plane)
+            plane -= mean
+            plane /= max(deviation, 1e-8)
+
+        each(normalise, hu)
+        return hu
+
+    def _finds(self, scores: Array) -> Array:
+        return contenders(scores, bool(self.part.regions_class_order))
 
     def _mirrored(self, patch: Array) -> Array:
         axes = [axis - 3 for axis in self.part.mirror_axes]
+        if not axes:
+            return self.network(patch)
         flips = [flip for count in range(len(axes) + 1) for flip in combinations(axes, count)]
         passes = (np.flip(self.network(np.flip(patch, flip).copy()), flip) for flip in flips)
         return np.divide(sum(passes), len(flips), dtype=np.float32)
+
+
+def _patient_on(survey: Survey, grid: Geometry, box: Box, shape: Array) -> Array:
+    """The patient and a voxel around, on `box` of `grid` once that is resized to `shape`."""
+    first, scale = np.array([side.start for side in box]), box_shape(box) / shape
+    origin_mm = grid.to_patient(first + scale / 2 - 0.5)
+    steps_mm = grid.directions * (grid.spacing_zyx_mm * scale)[:, None]
+    resized_grid = Geometry.regular(origin_mm, steps_mm, np.maximum(shape, 2))
+    whole = box_between((0, 0, 0), shape)
+    return (
+        resample(survey.patient, survey.coarse.geometry, resized_grid, whole, blur_mm=_SKIN_MM) > 0
+    )
 
 
 def resized(values: Array, shape: Array, from_mm: Array, to_mm: Array, how: Resampling) -> Array:
@@ -98,10 +111,19 @@ def resized(values: Array, shape: Array, from_mm: Array, to_mm: Array, how: Resa
     thick = _thick_axis(from_mm, to_mm, how.separate_z)
     others = tuple(axis for axis in range(3) if axis != thick)
     low, high = values.min(others, keepdims=True), values.max(others, keepdims=True)
-    for axis in others:
-        values = _along(values, axis, shape[axis], how.order)
-    values = values.clip(low, high)
-    return values if thick is None else _along(values, thick, shape[thick], how.order_z)
+    own = matrices(np.array(values.shape), shape, from_mm, to_mm, how)
+    values = _along(values, own, others)
+    values = values.clip(low, high, out=values)
+    return values if thick is None else _along(values, own, (thick,))
+
+
+def matrices(
+    counts: Array, shape: Array, from_mm: Array, to_mm: Array, how: Resampling
+) -> list[Array]:
+    """Interpolation is linear in the values, so one matrix per axis serves every line of voxels."""
+    thick = _thick_axis(from_mm, to_mm, how.separate_z)
+    orders = [how.order_z if axis == thick else how.order for axis in range(3)]
+    return list(map(_matrix, counts.tolist(), shape.tolist(), orders))
 
 
 def _thick_axis(from_mm: Array, to_mm: Array, separate_z: bool | None) -> int | None:
@@ -113,20 +135,21 @@ def _thick_axis(from_mm: Array, to_mm: Array, separate_z: bool | None) -> int | 
     return int(spacings[0].argmax())
 
 
-def _along(values: Array, axis: int, size: int, order: int) -> Array:
-    """Interpolation is linear in the values, so one matrix serves every line of voxels."""
-    count = values.shape[axis]
+def _along(values: Array, own: list[Array], axes: tuple[int, ...]) -> Array:
+    chosen = (own[axis] if axis in axes else np.eye(n) for axis, n in enumerate(values.shape))
+    return weighted(values, list(map(Weights, chosen)))
+
+
+@lru_cache(maxsize=16)
+def _matrix(count: int, size: int, order: int) -> Array:
     if size == count:
-        return values
+        return np.eye(count, dtype=np.float32)
     index = count / size * (np.arange(size) + 0.5) - 0.5
     columns = [
         ndimage.map_coordinates(e, [index], order=order, mode="nearest") for e in np.eye(count)
     ]
-    # A spline's far weights are denormal in float32, which makes the product crawl.
-    matrix = np.array(columns).round(12).astype(np.float32)
-    return np.moveaxis(
-        np.tensordot(values.astype(np.float32, copy=False), matrix, (axis, 0)), -1, axis
-    )
+    # A spline's far weights are below float32's precision, and would widen the band.
+    return np.array(columns).T.round(8).astype(np.float32)
 
 
 def _gaussian(patch: tuple[int, ...]) -> Array:

@@ -9,6 +9,7 @@ from inference.geometry import Volume
 from inference.organs import BODY
 from inference.patient.record import Look
 from inference.refusal import Refusal
+from inference.survey import Survey, surveyed
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,14 +62,8 @@ class Panel:
 
     def segment(self, volume: Volume) -> Result:
         """The first model decides whether the scan is refused."""
-        parts = [self._own_part(self.engines[0], volume)]
-        for engine in self.engines[1:]:
-            if own := [organ for organ, owner in self._owners.items() if owner is engine]:
-                try:
-                    parts.append(self._own_part(engine, volume))
-                except Refusal:
-                    missing = tuple(Finding(organ, Problem.MISSING) for organ in own)
-                    parts.append(replace(parts[0], masks={}, findings=missing))
+        with surveyed(volume) as survey:
+            parts = self._parts(survey)
         masks = {organ: mask for part in parts for organ, mask in part.masks.items()}
         return Result(
             geometry=volume.geometry,
@@ -78,8 +73,19 @@ class Panel:
             drawn_by={organ: _name(self._owners[organ]) for organ in masks},
         )
 
-    def _own_part(self, engine: Engine, volume: Volume) -> Segmentation:
-        found = engine.segment(volume)
+    def _parts(self, survey: Survey) -> list[Segmentation]:
+        parts = [self._own_part(self.engines[0], survey)]
+        for engine in self.engines[1:]:
+            if own := [organ for organ, owner in self._owners.items() if owner is engine]:
+                try:
+                    parts.append(self._own_part(engine, survey))
+                except Refusal:
+                    missing = tuple(Finding(organ, Problem.MISSING) for organ in own)
+                    parts.append(replace(parts[0], masks={}, findings=missing))
+        return parts
+
+    def _own_part(self, engine: Engine, survey: Survey) -> Segmentation:
+        found = engine.segment_surveyed(survey)
         return replace(
             found,
             masks={organ: m for organ, m in found.masks.items() if self._owners[organ] is engine},

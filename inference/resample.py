@@ -5,9 +5,9 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from inference.geometry import Array, Box, Geometry, box_shape
+from inference.separable import Weights, weighted
 
 AIR_HU = -1000.0
-_SLICES_AT_ONCE = 8
 
 
 def resample(
@@ -45,31 +45,30 @@ def _separable(
     values: Array, source: Geometry, indices: list[Array], blur_zyx_mm: Array, fill: float
 ) -> Array:
     """One weight matrix per axis: three matrix products, however uneven the slices."""
-    weights, used = zip(*map(_weights, indices, source.axes_mm, blur_zyx_mm), strict=True)
-    values = values[used]
-    planes = np.empty((len(values), len(indices[1]), len(indices[2])), np.float32)
-    for start in range(0, len(values), _SLICES_AT_ONCE):
-        part = slice(start, start + _SLICES_AT_ONCE)
-        planes[part] = weights[1] @ values[part].astype(np.float32) @ weights[2].T
-    result = np.tensordot(weights[0], planes, 1)
+    result = weighted(values, list(map(_weights, indices, source.axes_mm, blur_zyx_mm)))
     for axis, index in enumerate(indices):
         np.moveaxis(result, axis, 0)[_outside(index, source.shape_zyx[axis])] = fill
     return result
 
 
-def _weights(index: Array, axis_mm: Array, blur_mm: float) -> tuple[Array, slice]:
-    """Triangular weights at each fractional `index`, and the range of voxels that they need."""
+def _weights(index: Array, axis_mm: Array, blur_mm: float) -> Weights:
+    """Triangular weights at each fractional `index`."""
     voxels = np.arange(len(axis_mm))
     index = np.clip(index, 0, voxels[-1])
     width_mm = np.gradient(axis_mm)
-    weights = np.maximum(1 - np.abs(index[:, None] - voxels), 0)
-    blurred = np.interp(index, voxels, width_mm) < blur_mm
-    distance_mm = np.abs(np.interp(index[blurred], voxels, axis_mm)[:, None] - axis_mm)
-    weights[blurred] = np.maximum(blur_mm - distance_mm, 1e-9 * weights[blurred]) * width_mm
+    reach = int(blur_mm / np.diff(axis_mm).min()) + 1 if blur_mm else 1
+    near = index.astype(int)[:, None] + np.arange(-reach, reach + 2)
+    exists = (near >= 0) & (near < len(voxels))
+    near = near.clip(0, voxels[-1])
+    weights = np.maximum(1 - np.abs(index[:, None] - near), 0)
+    blurred = np.interp(index, voxels, width_mm)[:, None] < blur_mm
+    distance_mm = np.abs(np.interp(index, voxels, axis_mm)[:, None] - axis_mm[near])
+    wide = np.maximum(blur_mm - distance_mm, 1e-9 * weights) * width_mm[near]
+    weights = np.where(blurred, wide, weights) * exists
     weights /= weights.sum(1, keepdims=True)
-    needed = np.flatnonzero(weights.any(0))
-    used = slice(needed[0], needed[-1] + 1)
-    return weights[:, used].astype(np.float32), used
+    matrix = np.zeros((len(index), len(voxels)), np.float32)
+    matrix[np.nonzero(exists)[0], near[exists]] = weights[exists]
+    return Weights(matrix)
 
 
 def _oblique(
@@ -80,7 +79,10 @@ def _oblique(
     last = np.array(source.shape_zyx) - 1
     counts = np.ceil(last / strides).astype(int) + 1
     thinned = [np.linspace(0, end, count) for end, count in zip(last, counts, strict=True)]
-    values = _separable(values, source, thinned, blur_zyx_mm, fill)
+    if blur_zyx_mm.any():
+        values = _separable(values, source, thinned, blur_zyx_mm, fill)
+    elif values.dtype == bool:
+        values = values.view(np.uint8)
     result = np.empty(box_shape(box), np.float32)
     for plane, z in zip(result, range(box[0].start, box[0].stop), strict=True):
         grid = np.moveaxis(np.mgrid[z : z + 1, box[1], box[2]][:, 0], 0, -1)

@@ -1,6 +1,6 @@
 """One ONNX graph, warm, on the GPU or the CPU. Its input shape never changes."""
 
-import os
+from functools import cache
 
 import numpy as np
 import onnxruntime as ort
@@ -8,6 +8,7 @@ import onnxruntime as ort
 from inference.device import Device
 from inference.geometry import Array
 from inference.refusal import Code, Refusal
+from inference.threads import cores
 
 CUDA = "CUDAExecutionProvider"
 CPU = "CPUExecutionProvider"
@@ -17,14 +18,17 @@ _CUDA_OPTIONS = {"cudnn_conv_algo_search": "EXHAUSTIVE", "cudnn_conv_use_max_wor
 class CpuNetwork:
     device = Device.CPU
 
-    def __init__(self, graph: bytes) -> None:
+    def __init__(self, graph: bytes, *, pooled: bool = False) -> None:
+        """`pooled` networks share memory that is kept: fresh pages cost a quarter of their time."""
         options = _options()
-        # ONNX Runtime counts the machine's cores, not those that a container or unit is given.
-        if hasattr(os, "sched_getaffinity"):
-            options.intra_op_num_threads = len(os.sched_getaffinity(0))
-        # An arena keeps each network's peak for ever; idle spinning takes the listener's core.
+        options.intra_op_num_threads = cores()
+        # An arena of its own would keep each network's peak for ever.
         options.enable_cpu_mem_arena = False
         options.enable_mem_pattern = False
+        if pooled:
+            _open_pool()
+            options.add_session_config_entry("session.use_env_allocators", "1")
+        # Idle spinning takes the listener's core.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self._session = ort.InferenceSession(graph, options, providers=[CPU])
 
@@ -64,10 +68,10 @@ class BoundNetwork:
 Network = CpuNetwork | BoundNetwork
 
 
-def open_network(graph: bytes, device: Device) -> tuple[Network, str]:
+def open_network(graph: bytes, device: Device, *, pooled: bool = False) -> tuple[Network, str]:
     """The network, and why it runs on the CPU if a GPU was wanted."""
     if device is Device.CPU:
-        return CpuNetwork(graph), ""
+        return CpuNetwork(graph, pooled=pooled), ""
     if CUDA not in ort.get_available_providers():
         why = "onnxruntime-gpu is not installed"
     else:
@@ -80,7 +84,7 @@ def open_network(graph: bytes, device: Device) -> tuple[Network, str]:
         raise Refusal(
             Code.NO_GPU, f"CUDA was asked for, but {why}. Check the 'gpu' extra and the driver."
         )
-    return CpuNetwork(graph), why
+    return CpuNetwork(graph, pooled=pooled), why
 
 
 def to_half(graph: bytes) -> bytes:
@@ -91,6 +95,14 @@ def to_half(graph: bytes) -> bytes:
     # The default lifts tiny variances and caps large ones, which changes the network.
     half = convert_float_to_float16(model, min_positive_val=6e-8, max_finite_val=65504)
     return bytes(half.SerializeToString())
+
+
+@cache
+def _open_pool() -> None:
+    memory = ort.OrtMemoryInfo(
+        "Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT
+    )
+    ort.create_and_register_allocator(memory, ort.OrtArenaCfg({"arena_extend_strategy": 1}))
 
 
 def _options() -> ort.SessionOptions:

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import ndimage, special
+from scipy import special
 
 from inference.geometry import Array, Box, Geometry, Volume, grown, nested, with_rim
 from inference.manifest import Design, Vector
 from inference.mask import Mask, bounding_box
+from inference.pieces import BY_CORNERS, Pieces
 from inference.resample import AIR_HU, resample
 from inference.windows import Predictor, predict
 
@@ -114,7 +115,5 @@ def _by_side(
 
 
 def _without_strays(probability: Array) -> Array:
-    inside = probability > 0.5
-    pieces, _ = ndimage.label(inside, np.ones((3, 3, 3)))
-    sizes = np.bincount(pieces[inside], minlength=1)
-    return np.where(inside & (sizes < STRAY_SHARE * sizes.max())[pieces], 0, probability)
+    pieces = Pieces.of(probability > 0.5, BY_CORNERS)
+    return probability * ~pieces.voxels(pieces.sizes < STRAY_SHARE * pieces.sizes.max(initial=0))

@@ -1,6 +1,7 @@
 """The results as text, JSON and CSV."""
 
 import csv
+import io
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -90,15 +91,20 @@ def _shown(key: str, value: object) -> str:
     return f"{value:z.{_DECIMALS.get(key, 2 if key.endswith('_mm') else 3)}f}"
 
 
-def _write_csv(path: Path, rows: Sequence[Row]) -> None:
-    if not rows:
-        path.unlink(missing_ok=True)
-        return
+def as_csv(rows: Sequence[Row]) -> bytes:
+    text = io.StringIO(newline="")
+    writer = csv.DictWriter(text, list(dict.fromkeys(key for row in rows for key in row)))
+    writer.writeheader()
+    writer.writerows({key: _cell(value) for key, value in row.items()} for row in rows)
     # Without the byte order mark, Excel misreads accents.
-    with path.open("w", encoding="utf-8-sig", newline="") as file:
-        writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)))
-        writer.writeheader()
-        writer.writerows({key: _cell(value) for key, value in row.items()} for row in rows)
+    return text.getvalue().encode("utf-8-sig")
+
+
+def _write_csv(path: Path, rows: Sequence[Row]) -> None:
+    if rows:
+        path.write_bytes(as_csv(rows))
+    else:
+        path.unlink(missing_ok=True)
 
 
 def _cell(value: object) -> object:

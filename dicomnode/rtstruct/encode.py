@@ -5,7 +5,9 @@ pydicom would make an object of every element and number, which takes seconds.
 
 import struct
 from collections.abc import Iterable, Sequence
+from functools import cache
 
+import numpy as np
 from pydicom import uid
 from pydicom.datadict import tag_for_keyword
 from pydicom.dataelem import RawDataElement
@@ -13,7 +15,9 @@ from pydicom.tag import Tag
 
 from dicomnode.dicom.stack import Image
 from dicomnode.rtstruct.trace import Contour
+from inference.geometry import Array
 
+_TABLED_MM = 4000
 _ITEM = struct.pack("<HH", 0xFFFE, 0xE000)
 
 
@@ -29,15 +33,34 @@ def image_reference(image: Image) -> bytes:
 
 
 def contour_item(contour: Contour, references: Sequence[bytes]) -> bytes:
-    numbers = (contour.points_mm.round(3) + 0.0).ravel().tolist()
     return _item(
         [
             _element("ContourImageSequence", references[contour.slice_index]),
             _element("ContourGeometricType", b"CLOSED_PLANAR"),
             _element("NumberOfContourPoints", b"%d" % len(contour.points_mm)),
-            _element("ContourData", (b"%.8g\\" * len(numbers) % tuple(numbers))[:-1]),
+            _element("ContourData", decimals(contour.points_mm.ravel())),
         ]
     )
+
+
+def decimals(values_mm: Array) -> bytes:
+    """Decimal strings, to the micrometre, put together from tables of their two halves."""
+    micrometres = np.rint(values_mm * 1000).astype(np.int64)
+    whole, fraction = np.divmod(np.abs(micrometres), 1000)
+    if whole.max() >= _TABLED_MM:
+        return b"\\".join(b"%.8g" % value for value in micrometres / 1000)
+    wholes, fractions = _tables()
+    cells = np.empty(len(whole), [("whole", "S5"), ("fraction", "S5")])
+    cells["whole"] = wholes[whole + _TABLED_MM * (micrometres < 0)]
+    cells["fraction"] = fractions[fraction]
+    return cells.tobytes().translate(None, b"\0")[:-1]
+
+
+@cache
+def _tables() -> tuple[Array, Array]:
+    wholes = [b"%s%d" % (sign, mm) for sign in (b"", b"-") for mm in range(_TABLED_MM)]
+    fractions = [(b".%03d" % n).rstrip(b"0").rstrip(b".") + b"\\" for n in range(1000)]
+    return np.array(wholes), np.array(fractions)
 
 
 def sequence(keyword: str, items: Iterable[bytes]) -> RawDataElement:

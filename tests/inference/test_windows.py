@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from inference.windows import mean_of, predict
+from inference.windows import Focus, mean_of, predict
 
 
 @pytest.mark.parametrize("shape", [(8, 8, 8), (3, 8, 5), (21, 9, 30), (5, 17, 8)])
@@ -19,3 +19,21 @@ def test_windows_cover_every_voxel_and_leave_it_in_place(shape, overlap):
 
 def test_an_ensemble_averages_logits():
     assert mean_of([lambda hu: hu, lambda hu: 3 * hu])(np.ones(1)) == 2
+
+
+def test_a_focus_skips_windows_but_follows_what_is_found_to_its_end():
+    values = np.full((8, 40, 40), -1, np.float32)
+    values[:, 2, :] = 1
+    seed, calls = np.zeros(values.shape, bool), []
+    seed[:, :3, :3] = True
+
+    def network(window):
+        calls.append(1)
+        return window[None] * (2 + window.mean())
+
+    whole = predict(network, values, (8, 8, 8), 0.5)
+    assert len(calls) == 81
+    focused = predict(network, values, (8, 8, 8), 0.5, focus=Focus(seed, lambda logits: logits > 0))
+    assert len(calls) == 81 + 9
+    assert ((focused > 0) == (whole > 0)).all()
+    np.testing.assert_allclose(focused[:, :, :3], whole[:, :, :3], 1e-6)

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.spatial.transform import Rotation
 
+from dicomnode.rtstruct.encode import decimals
 from dicomnode.rtstruct.fill import fill
 from dicomnode.rtstruct.trace import MAX_POINTS, trace
 from inference.geometry import Geometry
@@ -55,6 +56,12 @@ def test_a_very_long_outline_is_thinned_to_fit_explicit_vr():
     (contour,) = trace(mask, grid)
     assert len(contour.points_mm) == MAX_POINTS
     assert dice(fill([contour.points_mm], grid), mask) > 0.999
+
+
+@given(st.lists(st.floats(-3999, 3999) | st.floats(-2, 2) | st.floats(-9e4, 9e4), min_size=1))
+def test_coordinates_are_written_to_the_micrometre_without_spare_characters(values_mm):
+    expected = [b"%.8g" % (value + 0.0) for value in np.round(values_mm, 3)]
+    assert decimals(np.array(values_mm)).split(b"\\") == expected
 
 
 def test_filling_is_even_odd():
