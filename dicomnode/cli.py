@@ -1,6 +1,5 @@
 """The `dicomnode` command. Each subcommand imports what it needs, so that `status` is quick."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
@@ -8,8 +7,9 @@ import typer
 from typer import Argument, Option
 
 from dicomnode import console
-from dicomnode.console import DEFAULT_CONFIG, AsJson, ConfigFile
+from dicomnode.console import DEFAULT_CONFIG, ConfigFile
 from dicomnode.evaluation.command import evaluate
+from dicomnode.operations import commands as operations
 from dicomnode.signoff import commands
 from inference.device import Device
 from inference.refusal import Refusal
@@ -38,42 +38,9 @@ def demo(
 @app.command()
 def serve(config: ConfigFile = DEFAULT_CONFIG) -> None:
     """Run the node until SIGTERM or Ctrl-C."""
-    from dicomnode.config import read_config
-
-    settings = read_config(config)
-
     from dicomnode.serve import serve
 
-    serve(settings)
-
-
-@app.command()
-def status(
-    config: ConfigFile = DEFAULT_CONFIG,
-    as_json: AsJson = False,
-    limit: Annotated[int, Option(min=0, max=10**6, help="How many series to list.")] = 20,
-    patients: Annotated[bool, Option("--patients", help="Show patient IDs.")] = False,
-) -> None:
-    """Show the node and its recent series. Exits with 0 if up, 1 if degraded, 2 if down."""
-    from dicomnode.config import read_config
-    from dicomnode.status import Health, describe, read_status
-
-    report = read_status(read_config(config), limit, patients)
-    typer.echo(json.dumps(report, indent=2) if as_json else describe(report))
-    raise typer.Exit(Health[report["health"].upper()])
-
-
-@app.command()
-def force(
-    series: Annotated[str, Argument(help="Its number in `status`, or its Series Instance UID.")],
-    config: ConfigFile = DEFAULT_CONFIG,
-) -> None:
-    """Contour and send a held, waiting or failed series as it is, or send its result again."""
-    from dicomnode.config import read_config
-    from dicomnode.force import force
-
-    number = force(read_config(config), series.strip())
-    typer.echo(f"Series {number} is queued. `dicomnode status` shows what becomes of it.")
+    serve(config)
 
 
 @app.command()
@@ -113,7 +80,12 @@ def segment(
     raise typer.Exit(console.EXIT_REFUSED if refused else 0)
 
 
-app.command()(evaluate)
+for command in (
+    *(operations.init, operations.check, operations.reload, operations.status, operations.force),
+    *(operations.audit, operations.backup, operations.restore, evaluate),
+):
+    app.command()(command)
+app.add_typer(operations.jobs, name="jobs")
 app.command()(commands.sign_off)
 app.add_typer(commands.patients, name="patients")
 

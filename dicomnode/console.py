@@ -1,8 +1,9 @@
 """What the two commands share."""
 
+import json
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -29,10 +30,32 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else "?" for letter in text)
 
 
+def show_table(rows: list[dict[str, Any]], as_json: bool) -> None:
+    if as_json or not rows:
+        typer.echo(json.dumps(rows, indent=2) if as_json else "None.")
+        return
+    headings = [key.replace("_", " ").capitalize() for key in rows[0]]
+    table = [
+        headings,
+        *([printable("" if cell is None else str(cell)) for cell in row.values()] for row in rows),
+    ]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for cells in table:
+        typer.echo("  ".join(map(str.ljust, cells, widths)).rstrip())
+
+
 def run(app: typer.Typer) -> None:
     """Faults that the user can mend end in a sentence, not a traceback."""
     try:
         app()
     except (Refusal, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
+        sys.exit(EXIT_REFUSED)
+    except Exception as error:
+        # Importing SQLAlchemy to name its errors would slow every command.
+        if not hasattr(error, "orig"):
+            raise
+        typer.echo(
+            f"Error: the database cannot be used: {str(error.orig).splitlines()[0]}", err=True
+        )
         sys.exit(EXIT_REFUSED)

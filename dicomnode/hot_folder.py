@@ -1,69 +1,152 @@
 """A folder that another system exports to. Its files are read, and never moved or deleted.
 
-It is scanned rather than watched, because network shares send no events.
+Events only bring the next search forward, because network shares send none.
 """
 
+import errno
 import hashlib
+import os
 import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
-import structlog
-from sqlalchemy import Engine, select
-from sqlalchemy.exc import OperationalError
+from sqlalchemy import Connection, select
+from watchdog import events
+from watchdog.observers import Observer
 
+from dicomnode.completeness import Ending
 from dicomnode.config import HotFolder
-from dicomnode.dicom.folder import files_below, is_dicom
-from dicomnode.intake import Intake, Origin
+from dicomnode.dicom.folder import files_below, is_dicom, is_whole
+from dicomnode.intake import Intake, NotStored
+from dicomnode.jobs.queue import Queue
+from dicomnode.periodic import Chore
+from dicomnode.store.arrivals import Origin
 from dicomnode.store.tables import seen_files
+from inference.refusal import Refusal
 
-SCAN_EVERY_S = 1.0
+# A file is taken once it has stayed the same for this long.
+STILL_S = 0.5
+SEARCH_EVERY_S = 1.0
+# A large archive is searched less often, so that it takes only this share of a core.
+_SEARCH_SHARE = 0.05
+_CHANGES: list[type[events.FileSystemEvent]] = [
+    events.FileClosedEvent,
+    events.FileCreatedEvent,
+    events.FileMovedEvent,
+    events.DirCreatedEvent,
+]
 
-log = structlog.get_logger()
 
+class Watcher(events.FileSystemEventHandler):
+    """A file is taken again whenever it has changed."""
 
-class Watcher:
-    """A file is taken once it is the same in two scans, and again whenever it has changed."""
-
-    def __init__(self, folder: HotFolder, intake: Intake, database: Engine) -> None:
-        self._folder, self._intake, self._database = folder, intake, database
+    def __init__(self, folder: HotFolder, intake: Intake, queue: Queue) -> None:
+        self._folder, self._intake, self._queue = folder, intake, queue
         self._origin = Origin(folder.name, folder.may_sign_off)
-        self._own = seen_files.c.folder == folder.name
-        self._present: set[str] = set()
-        with database.connect() as connection:
-            self._taken = set(connection.scalars(select(seen_files.c.key).where(self._own)))
+        self._taken: set[str] = set()
+        self._still_since: dict[str, float] = {}
+        self._search_s = 0.0
+        self._hint, self._stop = threading.Event(), threading.Event()
+        # A share that hangs must not keep the node from stopping.
+        threading.Thread(target=self._watch, name="hot-folder", daemon=True).start()
 
-    def watch(self, stop: threading.Event) -> None:
-        problem = None
-        while not stop.wait(SCAN_EVERY_S):
-            before, problem = problem, self._scan()
-            if problem and problem != before:
-                log.error("hot-folder-unreadable", folder=self._folder.name, error=problem)
+    def on_any_event(self, event: events.FileSystemEvent) -> None:
+        self._hint.set()
 
-    def _scan(self) -> str | None:
-        """Returns what went wrong, without the file's name, which may be a patient's."""
+    def stop(self) -> None:
+        self._stop.set()
+        self._hint.set()
+
+    def _watch(self) -> None:
+        observer = Observer()
+        # The folder may be absent, or have more subfolders than the system will watch.
+        with suppress(OSError):
+            observer.schedule(self, str(self._folder.path), recursive=True, event_filter=_CHANGES)
+            observer.start()
+        search = Chore(f"hot folder {self._folder.name}", self._search)
+        while not self._stop.is_set():
+            self._hint.clear()
+            search()
+            self._stop.wait(max(STILL_S, self._search_s))
+            if not self._still_since:
+                self._hint.wait(max(SEARCH_EVERY_S - STILL_S, self._search_s / _SEARCH_SHARE))
+        observer.stop()
+        self._intake.end(self, Ending.IDLE)
+
+    def _search(self) -> None:
         if not self._folder.path.is_dir():
-            return "no such folder"
-        problem, present = None, set()
+            raise OSError(errno.ENOENT, "No such folder")
+        started, present = time.monotonic(), {}
         for path in files_below(self._folder.path):
-            try:
-                present.add(key := _key(path))
-                if key in self._present and key not in self._taken:
-                    self._take(path, key)
-            except (OSError, OperationalError) as error:
-                problem = getattr(error, "strerror", None) or type(error).__name__
-        self._present = present
-        return problem
+            with suppress(FileNotFoundError):
+                present[_key(path)] = path
+        now = time.monotonic()
+        self._search_s = now - started
+        self._taken &= present.keys()
+        with self._queue.database.connect() as connection:
+            self._taken |= self._on_record(connection, present.keys() - self._taken)
+        waiting = [key for key in present if key not in self._taken]
+        self._still_since = {key: self._still_since.get(key, now) for key in waiting}
+        self._take({key: present[key] for key in waiting}, now)
 
-    def _take(self, path: Path, key: str) -> None:
-        if is_dicom(path) and path.name.upper() != "DICOMDIR":
-            self._intake.receive(self, self._origin, path.read_bytes())
-        with self._database.begin() as connection:
-            connection.execute(seen_files.insert().values(folder=self._folder.name, key=key))
-        self._taken.add(key)
+    def _take(self, files: dict[str, Path], now: float) -> None:
+        """One file that cannot be read holds up no other."""
+        taken, problem = set(), None
+        for key, path in files.items():
+            try:
+                if not self._is_ready(path, now - self._still_since[key]):
+                    self._intake.expect_more(self)
+                    continue
+                if _is_instance(path):
+                    self._intake.receive_file(self, self._origin, path)
+                # One that changed while it was read has a new key, and is taken again.
+                taken.add(key)
+            except OSError as error:
+                problem = error
+                if isinstance(error, NotStored) and isinstance(error.__cause__, Refusal):
+                    taken.add(key)
+        if taken:
+            with self._queue.transaction() as connection:
+                for key in taken - self._on_record(connection, taken):
+                    connection.execute(
+                        seen_files.insert(), {"folder": self._folder.name, "key": key}
+                    )
+            self._taken |= taken
+        if problem:
+            raise problem
+
+    def _is_ready(self, path: Path, still_s: float) -> bool:
+        """A copy that never finishes is taken in the end, so that it is refused by name."""
+        node = self._intake.config.node
+        if still_s < STILL_S:
+            return False
+        if still_s >= node.quiet_after_abort_s or not _is_instance(path):
+            return True
+        return is_whole(path) and (still_s >= node.quiet_s or not _ends_blank(path))
+
+    def _on_record(self, connection: Connection, keys: Iterable[str]) -> set[str]:
+        own = select(seen_files.c.key).where(seen_files.c.folder == self._folder.name)
+        known, rest = set[str](), iter(keys)
+        while some := list(islice(rest, 1000)):
+            known.update(connection.scalars(own.where(seen_files.c.key.in_(some))))
+        return known
+
+
+def _is_instance(path: Path) -> bool:
+    return path.name.upper() != "DICOMDIR" and is_dicom(path)
+
+
+def _ends_blank(path: Path) -> bool:
+    """Windows makes a file its full size first, and then fills it."""
+    with path.open("rb") as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - 2**14, 0))
+        return not file.read().strip(b"\0")
 
 
 def _key(path: Path) -> str:
     status = path.stat()
-    return hashlib.sha256(repr((path, status.st_size, status.st_mtime_ns)).encode()).hexdigest()[
-        :32
-    ]
+    facts = path, status.st_size, status.st_mtime_ns
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]

@@ -1,37 +1,31 @@
 """Instances into the spool, and a job for each series once its sender has stopped."""
 
-import hashlib
-import io
+import errno
+import shutil
 import threading
 import time
-from collections.abc import Hashable
-from contextlib import suppress
+from collections.abc import Callable, Collection, Hashable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import structlog
-from pydicom.filereader import read_partial
 
 from dicomnode.completeness import Ending
-from dicomnode.dicom.files import damage_refused, text
+from dicomnode.config import Config, Role
+from dicomnode.dicom.files import damage_refused, read_dataset, text
 from dicomnode.jobs.queue import Job, Queue
-from dicomnode.store import arrivals, sign_offs
-from dicomnode.store.arrivals import Subject, Tally
-from dicomnode.store.spool import Spool
-from inference.refusal import Refusal
+from dicomnode.store import arrivals, notices, sign_offs
+from dicomnode.store.arrivals import Origin, Subject, Tally
+from dicomnode.store.database import UNAVAILABLE, explain
+from dicomnode.store.spool import Incoming, Spool
+from inference.refusal import Code, Refusal
 
+MAX_INSTANCES = 20_000
 _SERIES_INSTANCE_UID = 0x0020000E
+_SUBJECT = "SeriesInstanceUID", "Modality", "SeriesDescription", "PatientID", "IssuerOfPatientID"
 
 log = structlog.get_logger()
-
-
-@dataclass(frozen=True)
-class Origin:
-    """`for_sign_off`: it came to the sign-off AE title, or by the command."""
-
-    name: str
-    may_sign_off: bool = False
-    for_sign_off: bool = False
 
 
 @dataclass
@@ -42,87 +36,169 @@ class _Visit:
     lock: threading.Lock = field(default_factory=threading.Lock)
     ending: Ending | None = None
     lost_one: bool = False
+    busy_at: float = 0
+
+
+class Upload:
+    """One instance as it comes in. After a failure it takes the rest and keeps none of it."""
+
+    def __init__(self, spool: Spool, config: Config) -> None:
+        self._limits = config.limits
+        self._failure: OSError | Refusal | None = None
+        self._file: Incoming | None = None
+        try:
+            self._room = spool.free_bytes() - config.limits.reserve_mb * 1e6
+            self._file = spool.new_file()
+        except OSError as error:
+            self._failure = error
+
+    def write(self, content: bytes) -> None:
+        if self._file is None or self._failure:
+            return
+        try:
+            size = self._file.size + len(content)
+            if size > self._limits.instance_mb * 1e6:
+                limit = f"An instance is over the limit of {self._limits.instance_mb:g} MB."
+                raise Refusal(Code.TOO_LARGE, limit)
+            if size > self._room:
+                raise OSError(errno.ENOSPC, "The disk is full, but for its reserve")
+            self._file.write(content)
+        except (OSError, Refusal) as error:
+            self._failure = error
+
+    def finished(self) -> Incoming:
+        if self._failure or self._file is None:
+            raise self._failure or OSError()
+        self._file.finish()
+        return self._file
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
 
 
 class Intake:
     """The database is written once as a series starts and once as it stops, not for each slice."""
 
-    def __init__(self, spool: Spool, queue: Queue) -> None:
-        self._spool, self._queue = spool, queue
+    def __init__(
+        self, config: Config, queue: Queue, on_stored: Callable[[Path], None] = lambda _: None
+    ) -> None:
+        self.config, self._queue, self._on_stored = config, queue, on_stored
+        self._title = config.node.title(Role.LISTENER)
+        self.spool = Spool(config.node.data_dir, self._title)
         self._visits: dict[Hashable, _Visit] = {}
 
-    def recover(self) -> None:
-        """For a node that starts: what it was receiving when it stopped counts as broken off."""
-        with self._queue.database.connect() as connection:
-            interrupted = arrivals.left_open(connection, time.time())
-        for tally in interrupted:
-            self._close(tally, Ending.ABORTED)
+    def recover(self, others: Collection[str] | None, min_age_s: float = 0) -> None:
+        """Arrivals that no listener attends to count as broken off.
 
-    def receive(self, association: Hashable, origin: Origin, file: bytes) -> None:
-        """Returns only when the file is safe on disk, and its series on record."""
-        subject, direct = _subject(file), origin.may_sign_off and origin.for_sign_off
+        `others` are the listeners alive on other hosts, or None to leave their arrivals alone.
+        """
+        now = time.time()
+        with self._queue.database.connect() as connection:
+            rows = arrivals.still_open(connection, now - min_age_s)
+        attended = {
+            t.arrival_id for v in list(self._visits.values()) for t in [*v.tallies.values()]
+        }
+        for row in rows:
+            own = row.listener == self._title
+            if row.id not in attended and (
+                own or (others is not None and row.listener not in others)
+            ):
+                # It may have brought new slices.
+                self._close(Tally(row.id, row.series_id, now, new=1), Ending.ABORTED)
+
+    @contextmanager
+    def receiving(self, association: Hashable, origin: Origin) -> Iterator[Upload]:
+        """The block ends without an error only when the file is safe on disk, and on record."""
         visit = self._visits.setdefault(association, _Visit())
-        with visit.lock:
-            lost_before, visit.lost_one = visit.lost_one, True
-            if (tally := visit.tallies.get(subject.uid)) is None:
-                with self._queue.transaction() as connection:
-                    tally = arrivals.open_arrival(
-                        connection, subject, origin.name, time.time(), direct
-                    )
-                    self._spool.open_series(tally.series_id)
-                visit.tallies[subject.uid] = tally
-            path, new = self._spool.add_instance(tally.series_id, file)
-            if origin.may_sign_off and subject.modality in ("RTSTRUCT", "RTPLAN"):
-                with self._queue.transaction() as connection:
-                    if number := sign_offs.submit(
-                        connection, tally.series_id, path.name, origin.name, direct
-                    ):
-                        self._queue.add(connection, Job.REVIEW, number)
-            tally.new += new
-            tally.instances += 1
-            tally.last_at = time.time()
-            visit.lost_one = lost_before
+        lost_before, visit.lost_one = visit.lost_one, True
+        with closing(Upload(self.spool, self.config)) as upload:
+            yield upload
+            try:
+                self._keep(visit, origin, upload.finished())
+            except (OSError, Refusal, *UNAVAILABLE) as error:
+                why = error.reason if isinstance(error, Refusal) else f"{explain(error)}."
+                if not lost_before:
+                    self._report(origin, why)
+                raise NotStored(why) from error
+        visit.lost_one = lost_before
+
+    def receive_file(self, association: Hashable, origin: Origin, path: Path) -> None:
+        with path.open("rb") as file, self.receiving(association, origin) as upload:
+            shutil.copyfileobj(file, upload, 2**20)
+
+    def expect_more(self, association: Hashable) -> None:
+        """Its sender is at work on a file that is not whole yet."""
+        if visit := self._visits.get(association):
+            visit.busy_at = time.time()
 
     def end(self, association: Hashable, ending: Ending) -> None:
         if visit := self._visits.get(association):
             # After a slice that could not be stored, a clean release proves nothing.
             visit.ending = Ending.ABORTED if visit.lost_one else ending
-            self._close_due(association, visit, 0)
+            # If this fails, `close_idle` tries again.
+            with suppress(OSError, *UNAVAILABLE):
+                self._close_due(association, visit, 0)
 
-    def close_idle(self, quiet_s: float) -> None:
-        """For senders that keep their association open, and for an `end` that failed."""
+    def close_idle(self) -> None:
+        """For senders that keep their association open."""
         for association, visit in list(self._visits.items()):
-            self._close_due(association, visit, time.time() - quiet_s)
+            self._close_due(association, visit, time.time() - self.config.node.quiet_s)
+
+    def _keep(self, visit: _Visit, origin: Origin, file: Incoming) -> None:
+        subject = _subject(file)
+        with visit.lock:
+            if (tally := visit.tallies.get(subject.uid)) is None:
+                with self._queue.transaction() as connection:
+                    now = time.time()
+                    tally = arrivals.open_arrival(connection, subject, origin, self._title, now)
+                    self.spool.open_series(tally.series_id)
+                visit.tallies[subject.uid] = tally
+            if tally.on_disk_before + tally.new >= MAX_INSTANCES:
+                raise Refusal(Code.TOO_LARGE, f"A series has over {MAX_INSTANCES:,} instances.")
+            path, new = self.spool.add_instance(tally.series_id, file)
+            tally.new += new
+            if origin.may_sign_off and subject.modality in ("RTSTRUCT", "RTPLAN"):
+                with self._queue.transaction() as connection:
+                    facts = tally.series_id, path.name, origin.name, origin.direct
+                    if number := sign_offs.submit(connection, *facts):
+                        self._queue.add(connection, Job.REVIEW, number)
+            tally.instances += 1
+            tally.last_at = time.time()
+        if subject.modality == "CT":
+            self._on_stored(path)
+
+    def _report(self, origin: Origin, why: str) -> None:
+        log.error("not-stored", sender=origin.name, error=why)
+        with suppress(OSError, *UNAVAILABLE), self._queue.transaction() as connection:
+            notices.add_rarely(connection, "not-stored", f"From {origin.name}, not stored: {why}")
 
     def _close_due(self, association: Hashable, visit: _Visit, silent_since: float) -> None:
         with visit.lock:
             for uid, tally in list(visit.tallies.items()):
-                if visit.ending or tally.last_at < silent_since:
+                if visit.ending or max(tally.last_at, visit.busy_at) < silent_since:
                     self._close(tally, visit.ending or Ending.IDLE)
                     del visit.tallies[uid]
             if visit.ending:
                 self._visits.pop(association, None)
 
     def _close(self, tally: Tally, ending: Ending) -> None:
-        on_disk = len(self._spool.instances(tally.series_id))
+        on_disk = self.spool.count(tally.series_id)
         with self._queue.transaction() as connection:
             if arrivals.close_arrival(connection, tally, ending, on_disk):
                 self._queue.contour(connection, tally.series_id)
         log.info("received", series=tally.series_id, instances=tally.instances, ending=ending)
 
 
-def _subject(file: bytes) -> Subject:
+class NotStored(OSError):
+    """The sender must keep the instance. The message names no patient."""
+
+
+def _subject(file: Incoming) -> Subject:
     """An instance that names no series becomes one of its own, and is refused there."""
-    values = [""] * 5
-    with suppress(Refusal), damage_refused(Path()):
-        start = read_partial(io.BytesIO(file), lambda tag, *_: tag > _SERIES_INSTANCE_UID)
-        keywords = (
-            "SeriesInstanceUID",
-            "Modality",
-            "SeriesDescription",
-            "PatientID",
-            "IssuerOfPatientID",
-        )
-        for place, keyword in enumerate(keywords):
+    values = [""] * len(_SUBJECT)
+    with suppress(Refusal), damage_refused(file.path):
+        start = read_dataset(file.path, last_tag=_SERIES_INSTANCE_UID)
+        for place, keyword in enumerate(_SUBJECT):
             values[place] = text(start, keyword)[:128]
-    return Subject(values[0] or f"unnamed-{hashlib.sha256(file).hexdigest()[:16]}", *values[1:])
+    return Subject(values[0] or f"unnamed-{file.digest[:16]}", *values[1:])

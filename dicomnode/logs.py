@@ -4,6 +4,7 @@ Log series numbers and codes, never patients.
 """
 
 import sys
+import traceback
 
 import structlog
 
@@ -19,3 +20,14 @@ def start_logging() -> None:
         ],
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )
+
+
+def fault_of(error: BaseException) -> dict[str, str]:
+    """What and where. Most messages quote the value at fault, which may be a patient's name."""
+    library = type(error).__module__.partition(".")[0]
+    harmless = library in ("onnxruntime", "torch") or type(error) in (MemoryError, RuntimeError)
+    message = str(error) if harmless else getattr(error, "strerror", None) or ""
+    return {
+        "error": f"{type(error).__name__} {message}".strip(),
+        "where": "".join(traceback.format_tb(error.__traceback__)),
+    }

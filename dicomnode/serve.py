@@ -1,76 +1,185 @@
-"""`serve`: the listener in this process, the worker in a child."""
+"""`serve`: the listener in this process, the worker and the web page each in a child."""
 
 import gc
 import os
+import resource
 import signal
 import threading
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import structlog
-from dbos import run_dbos_database_migrations
-from sqlalchemy.exc import OperationalError
 
-from dicomnode.config import Config
+from dicomnode import systemd
+from dicomnode.config import Config, Role, read_config
 from dicomnode.hot_folder import Watcher
 from dicomnode.intake import Intake
-from dicomnode.jobs.queue import Queue
+from dicomnode.jobs import child
+from dicomnode.jobs.queue import Queue, prepare_database
 from dicomnode.jobs.supervisor import Supervisor
 from dicomnode.logs import start_logging
-from dicomnode.network.listener import listening
-from dicomnode.store import presence
-from dicomnode.store.database import migrate, open_database
-from dicomnode.store.spool import Spool
+from dicomnode.network.listener import Listener
+from dicomnode.operations import check
+from dicomnode.operations.metrics import MetricsPort
+from dicomnode.operations.upkeep import Upkeep
+from dicomnode.periodic import Chore
+from dicomnode.store import audit, pairing, presence
+from dicomnode.store.database import UNAVAILABLE, open_database
+from inference.refusal import Code, Refusal
 
 _TICK_S = 0.25
+_RETRY_WEB_S = 5.0
+# The lock, the queue and the leases of a running node rest on these.
+_NEED_A_RESTART = ("data_dir", "database_url", "name", "roles", "lease_s")
 
 log = structlog.get_logger()
 
 
-def serve(config: Config) -> None:
-    """Runs until SIGTERM or SIGINT. Listens only once the model has loaded."""
+def serve(path: Path) -> None:
+    """Runs until SIGTERM or SIGINT, and reloads on SIGHUP. Listens once the model has loaded."""
+    signals: set[int] = set()
+    for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
+        signal.signal(number, lambda number, _: signals.add(number))
+    config = read_config(path)
+    check.before_serving(config)
     start_logging()
-    stop = threading.Event()
-    for number in signal.SIGTERM, signal.SIGINT:
-        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
     os.umask(0o077)
-    data_dir = config.node.data_dir
-    data_dir.mkdir(parents=True, exist_ok=True)
-    with presence.occupy(data_dir):
-        presence.announce(data_dir, None)
-        spool = Spool(data_dir)
-        spool.prepare()
-        database = open_database(data_dir)
-        migrate(database)
-        run_dbos_database_migrations(database.url.render_as_string())
-        supervisor = Supervisor(config, database)
-        try:
-            intake = Intake(spool, Queue(database, supervisor.wake))
-            intake.recover()
-            for folder in config.hot_folders:
-                # A share that hangs must not keep the node from stopping.
-                watch = Watcher(folder, intake, database).watch
-                threading.Thread(target=watch, args=(stop,), daemon=True).start()
-            _run(config, intake, supervisor, stop)
-        finally:
-            supervisor.stop()
+    # Each association holds a socket and a file.
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    config.node.data_dir.mkdir(parents=True, exist_ok=True)
+    presence.check_user(config.node)
+    with presence.occupy(config.node), ExitStack() as stack:
+        service = _Service(path, config, stack)
+        while not signals - {signal.SIGHUP}:
+            if signal.SIGHUP in signals and service.is_open:
+                signals.clear()
+                service.reload()
+            service.tend()
+            time.sleep(_TICK_S if service.is_open else 0.02)
+        systemd.notify("STOPPING=1")
     log.info("stopped")
 
 
-def _run(config: Config, intake: Intake, supervisor: Supervisor, stop: threading.Event) -> None:
-    while not supervisor.worker:
-        if stop.wait(0.02):
-            return
-        supervisor.tend()
-    # pynetdicom collects garbage all the time, and need not look at the imports.
-    gc.freeze()
-    with listening(config, intake):
-        announced = None
-        while not stop.is_set():
-            try:
-                supervisor.tend()
-                intake.close_idle(config.node.quiet_s)
-                if supervisor.worker != announced:
-                    presence.announce(config.node.data_dir, supervisor.worker)
-                    announced = supervisor.worker
-            except (OSError, OperationalError) as error:
-                log.error("data-folder-unwritable", error=str(error))
-            stop.wait(_TICK_S)
+class _Service:
+    def __init__(self, path: Path, config: Config, stack: ExitStack) -> None:
+        self._path, self._config, self._stack = path, config, stack
+        node = config.node
+        presence.announce(node, None)
+        database = open_database(node)
+        prepare_database(database)
+        self._queue = Queue(database, self._hint)
+        self._intake = Intake(config, self._queue, self._hint)
+        with self._queue.transaction() as connection:
+            pairing.check(connection, self._intake.spool)
+        self._intake.spool.prepare()
+        self._supervisor = Supervisor(config, self._queue) if Role.WORKER in node.roles else None
+        self._listener = Listener(self._intake)
+        self._metrics = MetricsPort(self._intake, database, self._listener.places)
+        self._watchers: dict[object, Watcher] = {}
+        self._web: child.Child | None = None
+        self._announced: presence.Note | None = None
+        self._reloads, self._reload_problem = 0, ""
+        self.is_open = False
+        stack.callback(self._close)
+        self._intake.recover(others=None if node.shared else ())
+        # An outage that stops one of these must not stop the others.
+        self._chores = [
+            Chore("connections", self._listener.places.evict_slow),
+            Chore("arrivals", self._intake.close_idle),
+            Chore("web", self._tend_web),
+            Chore("presence", self._announce),
+        ]
+        self._tend_worker = Chore("worker", self._supervisor.tend if self._supervisor else bool)
+
+    def tend(self) -> None:
+        self._tend_worker()
+        if not self.is_open and (self._supervisor is None or self._supervisor.worker):
+            self._open()
+        if self.is_open:
+            for chore in self._chores:
+                chore()
+            systemd.notify("WATCHDOG=1")
+
+    def reload(self) -> None:
+        """A config that cannot be used leaves the node as it was."""
+        old = self._config
+        try:
+            new = read_config(self._path)
+            for key in _NEED_A_RESTART:
+                if getattr(new.node, key) != getattr(old.node, key):
+                    raise Refusal(Code.INVALID_CONFIG, f"A change of {key} needs a restart.")
+            check.before_serving(new)
+            check.ports_free(new, taken_by=old)
+        except Refusal as refusal:
+            self._reload_problem = refusal.reason
+            log.error("not-reloaded", code=refusal.code, reason=refusal.reason)
+        else:
+            self._reload_problem = ""
+            self._change_to(new)
+            log.info("reloaded")
+            with suppress(*UNAVAILABLE), self._queue.transaction() as connection:
+                audit.note(connection, "reloaded", old.node.title(presence.NODE))
+        self._reloads += 1
+
+    def _open(self) -> None:
+        check.ports_free(self._config)
+        self._follow()
+        stop = threading.Event()
+        self._stack.callback(stop.set)
+        Upkeep(self._intake, self._queue).start(stop)
+        gc.freeze()
+        self.is_open = True
+        self._announce()
+        systemd.notify("READY=1")
+
+    def _change_to(self, config: Config) -> None:
+        # The old worker must not meet a series from a peer that only the new config knows.
+        if self._supervisor:
+            self._supervisor.stop()
+            self._supervisor.start(config)
+        self._config = self._intake.config = config
+        self._follow()
+
+    def _follow(self) -> None:
+        config = self._config
+        if self._web:
+            self._web.stop(3)
+        self._metrics.close()
+        if Role.LISTENER in config.node.roles:
+            self._listener.follow(config)
+            for folder in self._watchers.keys() - set(config.hot_folders):
+                self._watchers.pop(folder).stop()
+            for folder in set(config.hot_folders) - self._watchers.keys():
+                self._watchers[folder] = Watcher(folder, self._intake, self._queue)
+        self._metrics.open(config)
+        self._web = child.Child(child.web, config) if config.web else None
+
+    def _tend_web(self) -> None:
+        web = self._web
+        if web and web.exit_code is not None and time.time() - web.started_at > _RETRY_WEB_S:
+            log.error("web-died", status=web.exit_code)
+            web.stop()
+            self._web = child.Child(child.web, self._config)
+
+    def _hint(self, message: object) -> None:
+        if self._supervisor:
+            self._supervisor.hint(message)
+
+    def _announce(self) -> None:
+        worker = self._supervisor.worker if self._supervisor else None
+        note = presence.Note(os.getpid(), worker, self._reloads, self._reload_problem)
+        if note != self._announced:
+            presence.announce(self._config.node, note)
+            self._announced = note
+
+    def _close(self) -> None:
+        self._listener.close()
+        for watcher in self._watchers.values():
+            watcher.stop()
+        if self._web:
+            self._web.stop(3)
+        if self._supervisor:
+            self._supervisor.stop()
+        presence.announce(self._config.node, None)

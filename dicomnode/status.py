@@ -1,17 +1,18 @@
 """`status`: what the node is doing, read from its data folder. Keep the imports light."""
 
-from datetime import datetime
+import shutil
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, Engine, func, select
 
-from dicomnode.config import Config
+from dicomnode.config import Config, Role
 from dicomnode.console import printable
-from dicomnode.store import database, presence, results
+from dicomnode.store import audit, database, leases, ledger, presence, results, tables
 from dicomnode.store.ledger import SeriesRow
 from dicomnode.store.tables import State, series
-from inference.refusal import Code
+from inference.refusal import Code, Refusal
 
 _QUEUE = (
     *(State.RECEIVING, State.QUEUED, State.CONTOURING, State.WAITING, State.SENDING),
@@ -30,53 +31,105 @@ class Health(IntEnum):
 
 
 def read_status(config: Config, limit: int, show_patients: bool) -> Report:
+    engine = database.open_database(config.node)
+    report: Report = read_health(config, engine) | {"series": []}
+    if report["has_records"]:
+        with engine.connect() as connection:
+            report["series"] = [
+                _entry(connection, r, show_patients) for r in _rows(connection, limit)
+            ]
+    engine.dispose()
+    return report
+
+
+def read_health(config: Config, engine: Engine) -> Report:
+    """`problems` says why a node that is up is degraded."""
     node = config.node
-    up = presence.is_running(node.data_dir)
-    worker = presence.ready_worker(node.data_dir) if up else None
-    queue, recent, undelivered = dict.fromkeys(_QUEUE, 0), [], False
-    if (node.data_dir / database.FILE_NAME).exists():
-        with database.open_database(node.data_dir).connect() as connection:
-            if connection.dialect.has_table(connection, series.name):
+    up = presence.is_running(node)
+    note = presence.read_note(node) if up else None
+    queue, hosts, problems, has_records = dict.fromkeys(_QUEUE, 0), {}, [], False
+    try:
+        if has_records := database.exists(node) and database.is_current(engine):
+            with engine.connect() as connection:
                 counts = select(series.c.state, func.count()).where(series.c.state.in_(_QUEUE))
                 queue |= {row[0]: row[1] for row in connection.execute(counts.group_by("state"))}
-                recent = [_entry(connection, r, show_patients) for r in _rows(connection, limit)]
-                stuck = (series.c.state == State.SENDING) & (series.c.code == Code.UNDELIVERED)
-                undelivered = bool(connection.scalar(select(func.count()).where(stuck)))
-    health = Health.DOWN if not up else Health.DEGRADED if undelivered or not worker else Health.UP
+                hosts = leases.live(connection) if node.shared else {}
+                stuck = select(tables.results.c.destination).where(results.STUCK).distinct()
+                problems += [f"{to} does not take what is sent" for to in connection.scalars(stuck)]
+    except database.UNAVAILABLE as error:
+        has_records = False
+        problems.append(f"The database cannot be reached: {database.explain(error)}")
+    elsewhere = [facts for title, facts in hosts.items() if title.startswith(Role.WORKER)]
+    own = [vars(note.worker)] if note and note.worker else []
+    worker = next(iter(own if Role.WORKER in node.roles else elsewhere), {})
+    if not worker:
+        problems.append("No worker is ready. If that lasts, see the log")
+    elif not note:
+        problems.append("The node is starting")
+    free_bytes = shutil.disk_usage(node.data_dir).free if node.data_dir.exists() else None
+    if free_bytes is not None and free_bytes < config.limits.reserve_mb * 1e6:
+        problems.append("The disk is full, so nothing is stored")
+    sidecars = (title.startswith(presence.SIDECAR) for title in hosts)
     return {
-        "health": health.name.lower(),
+        "health": (
+            Health.DOWN if not up else Health.DEGRADED if problems else Health.UP
+        ).name.lower(),
+        "problems": problems if up else [],
         "up": up,
         "ae_title": node.ae_title,
         "address": f"{node.host}:{node.port}",
-        "device": worker and worker.device,
-        "why_not_gpu": worker and worker.why_not_gpu,
-        "model": worker and worker.model,
-        "worker_pid": worker and worker.pid,
-        "sidecar": presence.is_running(node.data_dir, presence.SIDECAR),
+        **{key: worker.get(key) for key in ("device", "why_not_gpu", "model")},
+        "worker_pid": worker.get("pid") if own else None,
+        "sidecar": presence.is_running(node, presence.SIDECAR) or any(sidecars),
+        "hosts": list(hosts),
+        "free_bytes": free_bytes,
+        "has_records": has_records,
         "queue": queue,
-        "series": recent,
     }
+
+
+def list_series(config: Config, states: Sequence[str], limit: int, patients: bool) -> list[Report]:
+    wanted = {state.strip().lower() for state in states}
+    if unknown := wanted.difference(State):
+        reason = f"There is no state {min(unknown)}. The states are {', '.join(State)}."
+        raise Refusal(Code.INVALID_INPUT, reason)
+    query = select(series).order_by(series.c.received_at.desc()).limit(limit)
+    with database.open_existing(config.node).connect() as connection:
+        rows = connection.execute(query.where(series.c.state.in_(wanted)) if wanted else query)
+        return [_entry(connection, row, patients) for row in rows.all()]
+
+
+def read_series(config: Config, name: str, show_patients: bool) -> Report:
+    engine = database.open_existing(config.node)
+    try:
+        with engine.connect() as connection:
+            row = ledger.named(connection, name)
+            timeline = audit.entries(connection, tables.audit.c.series_id == row.id)
+            return _entry(connection, row, show_patients) | {"timeline": timeline}
+    finally:
+        engine.dispose()
 
 
 def _rows(connection: Connection, limit: int) -> list[SeriesRow]:
     """The latest series, and older ones that are not finished, newest first."""
     latest = select(series).order_by(series.c.received_at.desc()).limit(limit)
-    queries = latest, latest.where(series.c.state.in_(_QUEUE))
+    stuck = select(tables.results.c.series_id).where(results.STUCK)
+    queries = latest, latest.where(series.c.state.in_(_QUEUE)), latest.where(series.c.id.in_(stuck))
     rows = {row.id: row for query in queries for row in connection.execute(query)}
-    return list(rows.values())
+    return sorted(rows.values(), key=lambda row: -row.received_at)
 
 
 def _entry(connection: Connection, row: SeriesRow, show_patients: bool) -> Report:
     sent = results.published(connection, row.id)
     timings = dict(row.timings)
     if row.state == State.DELIVERED:
-        total_s = max(result.delivered_at or 0 for result in sent) - row.received_at
+        total_s = max((result.delivered_at or 0 for result in sent), default=0) - row.received_at
         timings |= {"last_slice_to_delivery_s": round(total_s, 2)} if total_s > 0 else {}
     plain = "id", "uid", "modality", "description", "sender", "instances", "state", "code", "reason"
-    shown = (*plain, "forced", "model", "findings", "organs", *["patient_id"] * show_patients)
-    told = "destination", "uid", "label", "state", "attempts", "problem"
-    return {key: getattr(row, key) for key in shown} | {
-        "received": datetime.fromtimestamp(row.received_at).astimezone().isoformat("T", "seconds"),
+    shown = (*plain, "route", "forced", "model", "findings", "organs")
+    told = "destination", "kind", "uid", "label", "state", "attempts", "problem"
+    return {key: getattr(row, key) for key in (*shown, *["patient_id"] * show_patients)} | {
+        "received": audit.stamp(row.received_at),
         "timings": timings,
         "results": [{key: getattr(result, key) for key in told} for result in sent],
     }
@@ -84,36 +137,54 @@ def _entry(connection: Connection, row: SeriesRow, show_patients: bool) -> Repor
 
 def describe(report: Report) -> str:
     lines = [f"{report['ae_title']} on {report['address']} is {report['health']}"]
+    lines += [f"  {problem}." for problem in report["problems"]]
     if report["model"]:
         why = f" ({report['why_not_gpu']})" if report["why_not_gpu"] else ""
         lines += [f"Device: {report['device']}{why}", f"Model: {report['model']}"]
-    elif report["up"]:
-        lines.append("The worker is starting. If that lasts, see the log.")
     lines.append(f"Sidecar: {'up' if report['sidecar'] else 'not running'}")
+    if report["hosts"]:
+        lines.append(f"Hosts: {', '.join(report['hosts'])}")
+    if report["free_bytes"] is not None:
+        lines.append(f"Disk: {report['free_bytes'] / 1e9:.1f} GB free")
     waiting = [f"{count} {state}" for state, count in report["queue"].items() if count]
-    lines.append(f"Queue: {', '.join(waiting) or 'empty'}")
-    if report["series"]:
-        lines += ["", f"{'Series':>6}  {'Received':16}  {'State':10}  {'From':16}  Files  What"]
-    for entry in report["series"]:
+    unread = "not known until the node has started"
+    lines.append(f"Queue: {(', '.join(waiting) or 'empty') if report['has_records'] else unread}")
+    return "\n\n".join(
+        filter(None, ("\n".join(map(printable, lines)), describe_series(report["series"])))
+    )
+
+
+def describe_series(entries: Sequence[Report]) -> str:
+    lines = [f"{'Series':>6}  {'Received':16}  {'State':10}  {'From':16}  Files  What"]
+    for entry in entries:
         what = " ".join(filter(None, map(entry.get, ("modality", "patient_id", "description"))))
         lines.append(
             f"{entry['id']:6}  {entry['received'][:16].replace('T', ' ')}  {entry['state']:10}  "
             f"{entry['sender']:16}  {entry['instances']:5}  {what}"
         )
         lines += [f"{'':8}{note}" for note in _notes(entry) if note]
-    return "\n".join(map(printable, lines))
+    return "\n".join(map(printable, lines)) if entries else ""
 
 
 def _notes(entry: Report) -> list[str]:
     seconds = [f"{name[:-2].replace('_', ' ')} {s:.1f} s" for name, s in entry["timings"].items()]
     return [
         ": ".join(filter(None, (entry["code"], entry["reason"]))),
+        f"route {entry['route']}" if entry["route"] else "",
         "; ".join(entry["findings"]),
         *(
             f"{o}: {own['remark']} ({own['model']})"
             for o, own in entry["organs"].items()
             if own["remark"]
         ),
-        "; ".join(f'"{r["label"]}" to {r["destination"]}: {r["state"]}' for r in entry["results"]),
+        *(_describe_result(result, entry["reason"] or "") for result in entry["results"]),
         ", ".join(seconds),
     ]
+
+
+def _describe_result(result: Report, said: str) -> str:
+    what = f'{result["kind"]} "{result["label"]}"' if result["label"] else result["kind"]
+    problem = (
+        f". {result['problem']}" if result["problem"] and result["problem"] not in said else ""
+    )
+    return f"{what} to {result['destination']}: {result['state']}{problem}"

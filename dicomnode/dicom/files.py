@@ -3,16 +3,20 @@
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pydicom
-from pydicom import DataElement, Dataset, uid
+from pydicom import DataElement, Dataset, FileDataset, uid
 from pydicom.dataelem import RawDataElement
+from pydicom.filereader import read_partial
+from pydicom.multival import MultiValue
 
+from dicomnode.dicom.limits import BoundedFile, limited
 from inference.refusal import Code, Refusal
 
 _UNDEFINED_LENGTH = 0xFFFFFFFF
+_BEFORE_PIXELS = 0x7FE00007
 
 # Real scanners break the rules for values daily, and pydicom's warnings quote patient data.
 pydicom.config.settings.reading_validation_mode = pydicom.config.IGNORE
@@ -20,8 +24,13 @@ pydicom.config.logger.disabled = True
 warnings.filterwarnings("ignore", module=r"pydicom\.")
 
 
-def read_dataset(path: Path, *, pixels: bool = False) -> Dataset:
-    dataset = pydicom.dcmread(path, force=True, stop_before_pixels=not pixels)
+def read_dataset(
+    path: Path, *, pixels: bool = False, last_tag: int = _BEFORE_PIXELS
+) -> FileDataset:
+    # A Tag's own comparison is slow enough to show.
+    stop = None if pixels else lambda tag, *_: int.__gt__(tag, last_tag)
+    with BoundedFile(path) as file:
+        dataset = read_partial(file, stop, force=True)
     if "TransferSyntaxUID" not in dataset.file_meta:
         implicit, little = dataset.original_encoding
         explicit = uid.ExplicitVRLittleEndian if little else uid.ExplicitVRBigEndian
@@ -33,12 +42,16 @@ def read_dataset(path: Path, *, pixels: bool = False) -> Dataset:
 def damage_refused(path: Path) -> Iterator[None]:
     """pydicom parses lazily, and what it raises on bad bytes shares no narrower base."""
     try:
-        yield
+        with limited():
+            yield
     except (Refusal, MemoryError):
         raise
     except Exception as error:
         if isinstance(error, OSError) and error.errno:
             raise
+        # pydicom turns whatever goes wrong inside a sequence into an error of its own.
+        if isinstance(cause := error.__cause__ or error.__context__, Refusal):
+            raise cause from None
         raise damaged(path, " ".join(str(error).split())[:160]) from error
 
 
@@ -58,7 +71,19 @@ def is_cut(element: DataElement | RawDataElement | None) -> bool:
 
 def text(dataset: Dataset, keyword: str) -> str:
     """Empty if the value is missing, or only partly there."""
-    return "" if is_cut(dataset.get_item(keyword)) else str(dataset.get(keyword) or "").strip()
+    if (element := dataset.get_item(keyword)) is None or is_cut(element):
+        return ""
+    # PostgreSQL cannot store a NUL.
+    return str(dataset[element.tag].value or "").replace("\0", "").strip()
+
+
+def read_values(path: Path, keyword: str) -> list[str]:
+    """Each value of one attribute; none if it is missing or the file is damaged."""
+    with suppress(Refusal), damage_refused(path):
+        value = read_dataset(path).get(keyword)
+        values = value if isinstance(value, MultiValue | list) else [value]
+        return [str(one) for one in values if one is not None]
+    return []
 
 
 def when(dataset: Dataset, event: str) -> str:

@@ -3,13 +3,21 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
+from pydicom import uid
+
+from dicomnode.dicom.files import damage_refused, is_cut, read_dataset
 from dicomnode.dicom.header import Header, read_header
 from dicomnode.dicom.suitability import CT_CLASSES
+from inference.refusal import Refusal
 
 # Without a preamble, a file opens with group 2 or 8, in either byte order.
 _OPENINGS = (b"\x02\x00", b"\x08\x00", b"\x00\x08")
+_LAST_NEEDED = dict.fromkeys(CT_CLASSES, "PixelData") | {
+    uid.RTStructureSetStorage: "ROIContourSequence"
+}
 
 
 def read_series(root: Path) -> list[list[Header]]:
@@ -45,3 +53,13 @@ def is_dicom(path: Path) -> bool:
     with path.open("rb") as file:
         start = file.read(132)
     return start[128:] == b"DICM" or start.startswith(_OPENINGS)
+
+
+def is_whole(path: Path) -> bool:
+    """False if the file ends inside a value, or before what its kind cannot do without."""
+    with suppress(Refusal), damage_refused(path):
+        dataset = read_dataset(path, pixels=True)
+        if any(map(is_cut, dataset.elements())):
+            return False
+        return _LAST_NEEDED.get(dataset.SOPClassUID, "SeriesInstanceUID") in dataset
+    return False

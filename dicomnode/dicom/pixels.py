@@ -1,22 +1,27 @@
 """From a stack's files to Hounsfield units."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
-from pydicom import Dataset
-from pydicom.pixels.utils import iter_pixels
+from openjpeg.utils import get_parameters
+from pydicom import Dataset, uid
+from pydicom.encaps import generate_frames
+from pydicom.pixels.utils import _get_jpg_parameters, iter_pixels
 
 from dicomnode.dicom.files import damage_refused, read_dataset
 from dicomnode.dicom.header import Frame, Header
+from dicomnode.dicom.limits import MAX_PIXELS_A_SIDE, too_large
 from dicomnode.dicom.stack import Stack, conflict_at
 from inference.geometry import Array, Volume
 from inference.refusal import Refusal
 
 LOWEST_HU = -1024
 
+Planes = Callable[[Header], Iterable[tuple[Frame, Array]]]
 
-def read_volume(stack: Stack) -> Volume:
+
+def read_volume(stack: Stack, planes: Planes | None = None) -> Volume:
     """Repeats of a slice must be equal. A damaged copy does no harm beside a sound one."""
     places: dict[Header, dict[Frame, int]] = defaultdict(dict)
     for z, copies in enumerate(stack.copies):
@@ -28,7 +33,7 @@ def read_volume(stack: Stack) -> Volume:
     for header, own in places.items():
         conflicts = []
         try:
-            for frame, plane in _planes(header):
+            for frame, plane in (planes or read_planes)(header):
                 if own[frame] in filled and not np.array_equal(hu[own[frame]], plane):
                     conflicts.append(frame)
                 hu[own[frame]] = plane
@@ -42,14 +47,34 @@ def read_volume(stack: Stack) -> Volume:
     return Volume(hu, stack.geometry)
 
 
-def _planes(header: Header) -> Iterator[tuple[Frame, Array]]:
+def read_planes(header: Header) -> Iterator[tuple[Frame, Array]]:
     with damage_refused(header.path):
         dataset = read_dataset(header.path, pixels=True)
+        check_codestreams(dataset)
         planes = iter_pixels(dataset, indices=[frame.index for frame in header.frames])
         for frame, stored in zip(header.frames, planes, strict=True):
             if stored.shape != (frame.rows, frame.columns):
                 raise ValueError("the pixels are not one grey value each")
             yield frame, _to_hu(stored, frame, dataset)
+
+
+def check_codestreams(dataset: Dataset) -> None:
+    """A decoder allocates whatever the compressed data claims, whatever the header says."""
+    syntax, shape = dataset.file_meta.TransferSyntaxUID, (dataset.Rows, dataset.Columns)
+    if max(shape) > MAX_PIXELS_A_SIDE:
+        raise too_large(f"an image over {MAX_PIXELS_A_SIDE} pixels wide or high")
+    if not syntax.is_compressed or syntax == uid.RLELossless:
+        return
+    count = int(dataset.get("NumberOfFrames") or 1)
+    for stream in generate_frames(dataset.PixelData, number_of_frames=count):
+        if syntax in uid.JPEG2000TransferSyntaxes:
+            claims = get_parameters(stream)
+            claimed = claims["rows"], claims["columns"], claims["samples_per_pixel"]
+        else:
+            claims = _get_jpg_parameters(stream)
+            claimed = claims["height"], claims["width"], claims["components"]
+        if claimed != (*shape, dataset.SamplesPerPixel):
+            raise ValueError("the compressed image has another size than its header says")
 
 
 def _to_hu(stored: Array, frame: Frame, dataset: Dataset) -> Array:
@@ -63,4 +88,4 @@ def _to_hu(stored: Array, frame: Frame, dataset: Dataset) -> Array:
         low, high = np.sort(limits.astype(stored.dtype))
         if high * frame.slope + frame.intercept_hu > LOWEST_HU:
             hu[(stored >= low) & (stored <= high)] = LOWEST_HU
-    return np.rint(hu.clip(LOWEST_HU, np.iinfo(np.int16).max, out=hu), out=hu)
+    return np.rint(hu.clip(LOWEST_HU, np.iinfo(np.int16).max, out=hu), out=hu).astype(np.int16)

@@ -1,35 +1,32 @@
 """The contour job: from the spool to draft structure sets, or to a named refusal."""
 
-import hashlib
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from datetime import datetime
-from pathlib import Path
+from functools import cache, partial
 from typing import Any
 
 import structlog
 from sqlalchemy import Connection
 
-from dicomnode import completeness
-from dicomnode.config import Config, Peer
-from dicomnode.dicom.header import read_header
+from dicomnode import completeness, routing
+from dicomnode.config import Config, Role
+from dicomnode.dicom.files import read_values
+from dicomnode.dicom.header import Header
 from dicomnode.dicom.pixels import read_volume
 from dicomnode.dicom.stack import Stack, build_stack
 from dicomnode.jobs import choosing
 from dicomnode.jobs.delivery import Deliverer, leave_unanswered
+from dicomnode.jobs.drafting import Drafted, Drafter, Stopwatch
 from dicomnode.jobs.queue import Job, Queue
-from dicomnode.rtstruct.drawing import Drawing
-from dicomnode.rtstruct.label import label_for
-from dicomnode.rtstruct.write import write_structure_set
+from dicomnode.jobs.read_ahead import Files, ReadAhead
+from dicomnode.routing import Order
 from dicomnode.signoff.rules import Scan
-from dicomnode.store import arrivals, images, ledger, results, sign_offs
+from dicomnode.store import arrivals, audit, images, ledger, notices, results, sign_offs
 from dicomnode.store.ledger import SeriesRow
 from dicomnode.store.spool import Spool
 from dicomnode.store.tables import State
 from inference.geometry import Volume
-from inference.panel import Panel
 from inference.refusal import Code, Refusal
 
 # While slices come one by one, each would void the work begun after the last.
@@ -37,45 +34,43 @@ SETTLE_S = 1.0
 _HELD = (Code.MISSING_SLICES, Code.CONFLICTING_IMAGES, Code.INVALID_CONFIG)
 # What a planning system exports beside a CT needs no answer.
 _COMPANIONS = ("RT", "REG", "SR", "KO", "PR", "SEG", "DOC")
-
-Panels = Mapping[tuple[Path, ...], Panel]
+_NOT_FOR_CONTOURING = "Its route does not ask for contours."
 
 log = structlog.get_logger()
-
-
-@dataclass
-class _Run:
-    model: str = ""
-    organs: dict[str, dict[str, str | None]] = field(default_factory=dict)
-    drafts: list[results.Draft] = field(default_factory=list)
-    findings: list[str] = field(default_factory=list)
-    timings: dict[str, float] = field(default_factory=dict)
-    whole: bool = False
-
-    @contextmanager
-    def timing(self, name: str) -> Iterator[None]:
-        start = time.monotonic()
-        yield
-        self.timings[name] = round(time.monotonic() - start, 2)
 
 
 class Contourer:
     """Each step may run twice after a crash, and gives up if the series has moved on."""
 
-    def __init__(self, config: Config, queue: Queue, panels: Panels, deliverer: Deliverer) -> None:
-        self._config, self._queue, self._panels, self._deliverer = config, queue, panels, deliverer
-        self._spool = Spool(config.node.data_dir)
+    def __init__(
+        self,
+        config: Config,
+        queue: Queue,
+        spool: Spool,
+        read_ahead: ReadAhead,
+        drafter: Drafter,
+        deliverer: Deliverer,
+    ) -> None:
+        self._config, self._queue, self._spool = config, queue, spool
+        self._read_ahead, self._drafter, self._deliverer = read_ahead, drafter, deliverer
 
     def contour(self, series_id: int) -> None:
         if (row := self._begin(series_id)) is None:
             return
-        try:
-            run = self._draft(row)
-        except Refusal as refusal:
-            self._refuse(row, refusal)
-        else:
-            if run:
-                self._finish(row, run)
+        watch = Stopwatch()
+        with self._read_ahead.taking(self._spool.instances(row.id)) as files:
+            with watch.timing("read_s"):
+                # First of all, so that not even a crash of the decoder keeps the CT from the TPS.
+                orders = self._route(row, files.headers)
+            try:
+                self._answer(row, files, orders, watch)
+            except Refusal as refusal:
+                self._refuse(row, refusal, orders)
+
+    def retry(self, series_id: int, revision: int) -> None:
+        with self._queue.transaction() as connection:
+            if ledger.change(connection, series_id, revision, **ledger.restart(State.QUEUED)):
+                self._queue.contour(connection, series_id)
 
     def _begin(self, series_id: int) -> SeriesRow | None:
         with self._queue.transaction() as connection:
@@ -87,41 +82,50 @@ class Contourer:
             if 0 < settling_s <= SETTLE_S and not completeness.came_in_one_piece(came):
                 self._queue.contour(connection, series_id, settling_s)
                 return None
-            for uid in results.discard_drafts(connection, series_id):
-                self._spool.result(uid).unlink(missing_ok=True)
-            now = time.time()
-            return ledger.change(connection, series_id, state=State.CONTOURING, started_at=now)
+            results.discard_drafts(connection, self._spool, series_id)
+            # The new revision shuts out a host that was taken for dead and is not.
+            begun, worker = ledger.restart(State.CONTOURING), self._config.node.title(Role.WORKER)
+            return ledger.change(connection, row.id, **begun, worker=worker, started_at=time.time())
 
-    def _draft(self, row: SeriesRow) -> _Run | None:
-        run = _Run()
-        with run.timing("read_s"):
-            stack, volume = self._read(row)
+    def _route(self, row: SeriesRow, headers: Sequence[Header]) -> list[Order]:
+        """An order for each way in which the series came, the latest last."""
+        telling = min(headers, key=lambda one: (not one.frames, one.sop_instance_uid), default=None)
+        tags = cache(partial(read_values, telling.path)) if telling else lambda _: ()
+        with self._queue.transaction() as connection:
+            calls = arrivals.calls(connection, row.id)
+            orders = [o for call in calls if (o := routing.order_for(self._config, *call, tags))]
+            name = (orders and orders[-1].route.name) or None
+            if ledger.change(connection, row.id, row.revision, route=name):
+                onward = {to for order in orders for to in order.route.forward_to}
+                self._deliverer.forward_in(connection, row, onward - {by for by, _ in calls})
+        return orders
+
+    def _answer(self, row: SeriesRow, files: Files, orders: list[Order], watch: Stopwatch) -> None:
+        with watch.timing("read_s"):
+            stack, volume = self._read(row, files, any(o.route.look_alikes for o in orders))
+        wanted = [order for order in orders if order.route.contour or row.forced]
         with self._queue.transaction() as connection:
             if (scan := self._enrol(connection, row, stack)) is None:
-                return None
-            folder, why = choosing.choose(connection, self._config, scan)
-        with run.timing("segment_s"):
-            general = self._panels[self._config.models_for(row.sender)]
-            found = choosing.segment(self._config, general, folder, why, volume)
-        run.model, run.findings = found.models, found.messages
-        run.organs = {
-            organ: {"model": model, "remark": found.remarks.get(organ)}
-            for organ, model in found.drawn_by.items()
-        }
-        run.whole = completeness.looks_whole(
-            found.findings, found.clearance_mm, stack.has_room_between
-        )
-        with run.timing("write_s"):
-            run.drafts = self._write(row, stack, Drawing.of(found))
-        return run
+                return
+            if orders and not wanted:
+                leave_unanswered(connection, row.id, _NOT_FOR_CONTOURING)
+                return
+            choice = choosing.choose(connection, self._config, scan)
+        if not orders:
+            reason = f"{row.sender} is no longer a peer. List it again, then retry the series."
+            raise Refusal(Code.INVALID_CONFIG, reason)
+        drafted = self._drafter.draft(row, stack, volume, wanted, choice, watch)
+        self._finish(row, stack, wanted, drafted, watch.timings)
 
-    def _read(self, row: SeriesRow) -> tuple[Stack, Volume]:
-        if not (paths := self._spool.instances(row.id)):
-            raise Refusal(
-                Code.TOO_FEW_SLICES, "No instance could be stored. Send the series again."
-            )
-        stack = build_stack([read_header(path) for path in paths], force=row.forced)
-        volume = read_volume(stack)
+    def _read(self, row: SeriesRow, files: Files, look_alikes: bool) -> tuple[Stack, Volume]:
+        if not files.headers:
+            reason = "No instance could be stored. Send the series again."
+            raise Refusal(Code.TOO_FEW_SLICES, reason)
+        stack = build_stack(files.headers, force=True)
+        for doubt in stack.doubts:
+            if not (row.forced or (look_alikes and doubt.code is Code.NOT_PLANNING_CT)):
+                raise doubt
+        volume = read_volume(stack, files.planes)
         sums = images.checksums(stack, volume)
         with self._queue.transaction() as connection:
             other = images.register(connection, row.id, sums)
@@ -151,60 +155,46 @@ class Contourer:
             return None
         return sign_offs.scan_of(known)
 
-    def _write(self, row: SeriesRow, stack: Stack, drawing: Drawing) -> list[results.Draft]:
-        """Destinations with equal styles share one object. One that is up to date gets none."""
-        with self._queue.database.connect() as connection:
-            destinations = self._destinations(connection, row)
-            history = results.published(connection, row.id)
-        drafts, uids = [], {}
-        for peer in destinations:
-            recipe = stack.digest, drawing.result.models, sorted(peer.rois.items())
-            fingerprint = hashlib.sha256(repr(recipe).encode()).hexdigest()
-            earlier = [result for result in history if result.destination == peer.ae_title]
-            if earlier and earlier[-1].fingerprint == fingerprint:
-                continue
-            label = label_for(drawing.result, forced=row.forced, version=len(earlier) + 1)
-            if (fingerprint, label) not in uids:
-                uid, file = write_structure_set(stack, drawing, label, peer.rois)
-                self._spool.add_result(uid, file)
-                uids[fingerprint, label] = uid
-            drafts.append(
-                results.Draft(peer.ae_title, fingerprint, uids[fingerprint, label], label)
-            )
-        return drafts
-
-    def _destinations(self, connection: Connection, row: SeriesRow) -> list[Peer]:
-        titles = self._config.destinations_of(arrivals.senders(connection, row.id))
-        if not titles:
-            raise Refusal(
-                Code.INVALID_CONFIG,
-                f"{row.sender} is no longer a peer. List it again, then force the series.",
-            )
-        return [peer for peer in self._config.peers if peer.ae_title in titles]
-
-    def _finish(self, row: SeriesRow, run: _Run) -> None:
-        values: dict[str, Any] = {"findings": run.findings, "timings": run.timings}
-        values |= {"state": State.WAITING, "model": run.model, "organs": run.organs}
+    def _finish(
+        self,
+        row: SeriesRow,
+        stack: Stack,
+        orders: Sequence[Order],
+        drafted: Drafted,
+        timings: dict[str, float],
+    ) -> None:
+        found, sent = drafted.found, drafted.sent
+        whole = completeness.looks_whole(found.findings, found.clearance_mm, stack.has_room_between)
+        values: dict[str, Any] = {
+            "findings": [*sent.messages, *drafted.problems],
+            "timings": timings,
+        }
+        values |= {"state": State.WAITING, "model": sent.models, "crashes": 0}
+        values["organs"] = {
+            organ: {
+                "model": sent.drawn_by[organ],
+                "remark": sent.remarks.get(organ),
+                "volume_ml": round(mask.volume_ml(sent.geometry), 2),
+            }
+            for organ, mask in sent.masks.items()
+        }
         with self._queue.transaction() as connection:
             if not ledger.change(connection, row.id, row.revision, **values):
-                for draft in run.drafts:
-                    self._spool.result(draft.uid).unlink(missing_ok=True)
                 return
-            results.add_drafts(connection, row.id, run.drafts)
-            send_at = self._send_at(connection, row, run.whole)
+            results.add_drafts(connection, self._spool, row.id, drafted.drafts)
+            audit.note(connection, "contoured", "node", sent.models, series_id=row.id)
+            for problem in drafted.problems:
+                notices.add(connection, "incomplete", problem, series_id=row.id)
+            arguments = row.id, row.revision, *self._deliverer.wanted_again(connection, row, orders)
+            send_at = self._send_at(connection, row, whole)
             if (wait_s := max(send_at - time.time(), 0)) > 0:
                 reason = f"For more slices, until {datetime.fromtimestamp(send_at):%H:%M:%S}."
                 ledger.change(connection, row.id, reason=reason)
-                self._queue.add(connection, Job.PUBLISH, row.id, row.revision, delay_s=wait_s)
+                self._queue.add(connection, Job.PUBLISH, *arguments, delay_s=wait_s)
             else:
-                self._deliverer.publish_in(connection, row.id, row.revision)
-        log.info(
-            "contoured",
-            series=row.id,
-            wait_s=round(wait_s),
-            findings=len(run.findings),
-            **run.timings,
-        )
+                self._deliverer.publish_in(connection, *arguments)
+        findings = len(sent.findings)
+        log.info("contoured", series=row.id, wait_s=round(wait_s), findings=findings, **timings)
 
     def _send_at(self, connection: Connection, row: SeriesRow, whole: bool) -> float:
         came = arrivals.unanswered(connection, row.id).arrivals
@@ -221,12 +211,23 @@ class Contourer:
             quiet_after_abort_s=node.quiet_after_abort_s,
         )
 
-    def _refuse(self, row: SeriesRow, refusal: Refusal) -> None:
+    def _refuse(self, row: SeriesRow, refusal: Refusal, orders: Sequence[Order]) -> None:
         state = State.HELD if refusal.code in _HELD else State.REFUSED
         values: dict[str, Any] = {"code": refusal.code, "reason": refusal.reason}
         if refusal.code is Code.NOT_CT and row.modality.startswith(_COMPANIONS):
             state, values = State.STORED, {}
+        elif orders and not row.forced and not any(order.route.contour for order in orders):
+            state, values = State.STORED, {"reason": _NOT_FOR_CONTOURING}
+        code = values.get("code")
         with self._queue.transaction() as connection:
-            if ledger.change(connection, row.id, row.revision, state=state, findings=[], **values):
-                report = log.warning if values else log.info
-                report(state, series=row.id, code=values.get("code"))
+            if not ledger.change(
+                connection, row.id, row.revision, state=state, findings=[], **values
+            ):
+                return
+            if code:
+                audit.note(connection, state, "node", code, series_id=row.id)
+                # Nobody is troubled while more slices may yet put it right.
+                due_at = self._send_at(connection, row, whole=False)
+                about = {"series_id": row.id, "revision": row.revision}
+                notices.add(connection, state, str(refusal), due_at=due_at, **about)
+        (log.warning if code else log.info)(state, series=row.id, code=code)

@@ -2,47 +2,52 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 
-from dbos import DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions
+from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions
 from sqlalchemy import Connection, Engine
 
-from dicomnode.store import ledger, sign_offs
+from dicomnode.store import database, ledger, notices, sign_offs
 
 APPLICATION = "dicomnode"
 # DBOS runs only jobs of its own version. Keep this across releases, or upgrades orphan them.
 JOBS_VERSION = "1"
 # For ADAPT, in place of a sign-off.
 EVERY_PATIENT = 0
+_HISTORY = timedelta(hours=1)
 
 
 class Job(StrEnum):
     """Each has a queue of its name. Arguments are row numbers, because DBOS stores them."""
 
     CONTOUR = "contour"
+    RETRY = "retry"
     PUBLISH = "publish"
     SEND = "send"
     REVIEW = "review"
+    COMPARE = "compare"
     ADAPT = "adapt"
 
 
 class Queue:
-    def __init__(self, database: Engine, wake: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, database: Engine, wake: Callable[[Job], None] = lambda _: None) -> None:
         self.database = database
         self._wake = wake
         self._client = DBOSClient(
             system_database_engine=database,
             serializer=DBOSPortableJSONSerializer(),
             application_name=APPLICATION,
+            retry_connection_errors=False,
         )
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
-        with self.database.begin() as connection:
+        with database.writing(self.database) as connection:
+            connection.info["enqueued"] = enqueued = set[Job]()
             yield connection
-            enqueued = connection.info.pop("enqueued", False)
-        if enqueued:
-            self._wake()
+        for job in enqueued:
+            self._wake(job)
 
     def add(
         self, connection: Connection, job: Job, *numbers: int, delay_s: float = 0, lane: str = ""
@@ -54,15 +59,50 @@ class Queue:
         if lane:
             options["queue_partition_key"] = lane
         self._client.enqueue_in_transaction(connection, options, *numbers)
-        connection.info["enqueued"] = True
+        connection.info["enqueued"].add(job)
 
     def contour(self, connection: Connection, series_id: int, delay_s: float = 0) -> None:
         """One job serves any number of associations that end before it starts."""
-        if not ledger.lock(connection, series_id).job_pending:
+        if not ledger.get(connection, series_id).job_pending:
             ledger.change(connection, series_id, job_pending=True)
             self.add(connection, Job.CONTOUR, series_id, delay_s=delay_s)
 
     def settle(self, connection: Connection, patient_id: str, actor: str) -> None:
         """After anything that may have changed a patient's sign-offs."""
         if changed := sign_offs.settle(connection, patient_id, actor):
-            self.add(connection, Job.ADAPT, changed)
+            self.add(connection, Job.ADAPT, changed[-1])
+        for number in changed:
+            self.add(connection, Job.COMPARE, number)
+
+    def alert(self, connection: Connection, kind: str, text: str) -> None:
+        """Goes out by email and webhook. It must name no patient."""
+        notices.add(connection, kind, text)
+
+    def started(self) -> dict[str, str]:
+        """The executor of each job that has begun and not ended."""
+        jobs = self._client.list_workflows(status="PENDING", load_input=False, load_output=False)
+        return {job.workflow_id: job.executor_id or "" for job in jobs}
+
+    def resume(self, job_ids: list[str]) -> None:
+        """Put them back in their queues, for any executor."""
+        self._client.resume_workflows(job_ids)
+
+    def prune(self) -> None:
+        """DBOS keeps finished jobs for ever. What matters of them is in the node's own tables."""
+        before = (datetime.now(UTC) - _HISTORY).isoformat()
+        while jobs := self._client.list_workflows(
+            status="SUCCESS", end_time=before, limit=500, load_input=False, load_output=False
+        ):
+            self._client.delete_workflows([job.workflow_id for job in jobs])
+
+
+def prepare_database(engine: Engine) -> None:
+    """Make or migrate the node's tables and the queue's."""
+    database.migrate(engine)
+    DBOS.migrate(engine.url.render_as_string(hide_password=False))
+
+
+def retry_after_s(crashes_beyond_limit: int) -> float | None:
+    """Work that is set aside gets a few more tries, in case the fault was the machine's."""
+    waits_s = 20, 120, 600, 3600, 6 * 3600
+    return waits_s[crashes_beyond_limit] if crashes_beyond_limit < len(waits_s) else None

@@ -7,9 +7,9 @@ from sqlalchemy import select
 
 from dicomnode.jobs.queue import Queue
 from dicomnode.signoff.statements import read_statement
-from dicomnode.store import sign_offs
+from dicomnode.store import audit, sign_offs
 from dicomnode.store.spool import Spool
-from dicomnode.store.tables import results, series
+from dicomnode.store.tables import Kind, results, series
 from inference.refusal import Code, Refusal
 
 log = structlog.get_logger()
@@ -31,18 +31,18 @@ class Reviewer:
         except Refusal as refusal:
             log.warning("no-sign-off", series=row.series_id, code=refusal.code)
             with self._queue.transaction() as connection:
-                sign_offs.note(connection, number, "unreadable", row.sender, refusal.code)
+                audit.note(connection, "unreadable", row.sender, refusal.code, sign_off_id=number)
             return
         with self._queue.transaction() as connection:
             sign_offs.record_statement(connection, statement)
             if row.direct and statement.plan_of is None and not statement.direct:
-                sign_offs.note(
-                    connection, number, "unedited", row.sender, "the node's own contours"
-                )
+                detail = "the node's own contours"
+                audit.note(connection, "unedited", row.sender, detail, sign_off_id=number)
             self._queue.settle(connection, statement.patient.id, row.sender)
 
     def _own_results(self, patient_id: str) -> list[Path]:
         sent = select(results.c.uid).join(series).where(series.c.patient_id == patient_id)
+        sent = sent.where(results.c.kind == Kind.RTSTRUCT)
         with self._queue.database.connect() as connection:
             paths = [self._spool.result(uid) for uid in connection.scalars(sent.distinct())]
         return [path for path in paths if path.exists()]

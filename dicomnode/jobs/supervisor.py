@@ -1,17 +1,15 @@
 """Keeps a worker process alive, and sets aside a scan that keeps bringing it down."""
 
-import multiprocessing
-import os
-import threading
 import time
-from contextlib import suppress
-from multiprocessing.connection import Connection
 
 import structlog
-from sqlalchemy import Engine, func, select
+from sqlalchemy import Connection, func, select
 
-from dicomnode.config import Config
-from dicomnode.store import ledger
+from dicomnode.config import Config, Role
+from dicomnode.jobs import child
+from dicomnode.jobs.queue import Job, Queue, retry_after_s
+from dicomnode.store import audit, ledger, notices
+from dicomnode.store.ledger import SeriesRow
 from dicomnode.store.presence import WorkerInfo
 from dicomnode.store.tables import State, series
 from inference.refusal import Code, Refusal
@@ -23,55 +21,38 @@ _STOP_S = 8.0
 log = structlog.get_logger()
 
 
-def _work(config: Config, supervisor: Connection) -> None:
-    # Imported in the child alone: the listener has no use for ONNX Runtime's memory.
-    from dicomnode.jobs.worker import work
-
-    work(config, supervisor)
-
-
 class Supervisor:
-    def __init__(self, config: Config, database: Engine) -> None:
-        self._config, self._database = config, database
-        self._pipe_lock = threading.Lock()
+    def __init__(self, config: Config, queue: Queue) -> None:
+        self._config, self._queue = config, queue
+        title = config.node.title(Role.WORKER)
+        self._at_work = (series.c.state == State.CONTOURING) & (series.c.worker == title)
         self._has_worked = False
         self.worker: WorkerInfo | None = None
-        self._spawn()
+        self._child = child.Child(child.worker, config)
 
     def tend(self) -> None:
         """Call often. Raises a Refusal if the very first worker cannot start."""
-        alive = self._process.is_alive()
-        if not self.worker and self._pipe.poll():
-            with suppress(EOFError):
-                self._greet(self._pipe.recv())
-        if not alive:
+        ended = self._child.exit_code is not None
+        if isinstance(report := self._child.report(), WorkerInfo | Refusal):
+            self._greet(report)
+        if ended:
             self._replace()
         elif self._hangs():
             log.error("worker-hung", limit_s=self._config.node.job_timeout_s)
-            self._process.kill()
-            self._process.join()
+            self._child.stop()
 
-    def wake(self) -> None:
-        """Only saves the wait for the worker's next poll, so it may fail."""
-        with self._pipe_lock, suppress(OSError):
-            if self.worker:
-                self._pipe.send_bytes(b"")
+    def hint(self, message: object) -> None:
+        """A job to look for, or a file to read ahead. Either only saves time."""
+        if self.worker:
+            self._child.hint(message)
 
     def stop(self) -> None:
-        with self._pipe_lock:
-            self._pipe.close()
-        self._process.join(_STOP_S if self.worker else 0)
-        self._process.kill()
-        self._process.join()
+        """Its job is not to blame for this, and resumes under the next worker."""
+        grace_s, self.worker = _STOP_S if self.worker else 0, None
+        self._child.stop(grace_s)
 
-    def _spawn(self) -> None:
-        context = multiprocessing.get_context("spawn")
-        self._spawned_at = time.time()
-        self._pipe, theirs = context.Pipe()
-        os.set_blocking(self._pipe.fileno(), False)
-        self._process = context.Process(target=_work, args=(self._config, theirs), name="worker")
-        self._process.start()
-        theirs.close()
+    def start(self, config: Config) -> None:
+        self._config, self._child = config, child.Child(child.worker, config)
 
     def _greet(self, report: WorkerInfo | Refusal) -> None:
         if isinstance(report, WorkerInfo):
@@ -79,43 +60,49 @@ class Supervisor:
             log.info("worker-ready", **vars(report))
         elif self._has_worked:
             log.error("worker-cannot-start", code=report.code, reason=report.reason)
+            with self._queue.transaction() as connection:
+                text = f"Nothing is contoured or sent, as the worker cannot start. {report.reason}"
+                notices.add_rarely(connection, "worker-down", text)
         else:
             raise report
 
     def _replace(self) -> None:
         if not self._has_worked:
-            reason = f"The worker ended with status {self._process.exitcode}. See the log above."
+            reason = f"The worker ended with status {self._child.exit_code}. See the log above."
             raise Refusal(Code.WORKER_FAILED, reason)
         if self.worker:
-            log.error("worker-died", status=self._process.exitcode)
+            log.error("worker-died", status=self._child.exit_code)
             self.worker = None
-        elif time.time() - self._spawned_at < _RETRY_START_S:
+        elif time.time() - self._child.started_at < _RETRY_START_S:
             return
-        self._count_crash()
-        with self._pipe_lock:
-            self._pipe.close()
-            self._process.close()
-            self._spawn()
+        # DBOS resumes the job by itself, and the job finds the series queued or failed.
+        running = series.update().where(self._at_work)
+        counted = running.values(crashes=series.c.crashes + 1, state=State.QUEUED)
+        with self._queue.transaction() as connection:
+            for row in connection.execute(counted.returning(series)).all():
+                if row.crashes >= MOST_CRASHES:
+                    self._set_aside(connection, row)
+        self._child.stop()
+        self.start(self._config)
 
     def _hangs(self) -> bool:
         deadline = time.time() - self._config.node.job_timeout_s
-        if not self.worker or self._spawned_at > deadline:
+        if not self.worker or self._child.started_at > deadline:
             return False
-        oldest = select(func.min(series.c.started_at)).where(series.c.state == State.CONTOURING)
-        with self._database.connect() as connection:
-            return (connection.scalar(oldest) or time.time()) < deadline
+        with self._queue.database.connect() as connection:
+            oldest = connection.scalar(select(func.min(series.c.started_at)).where(self._at_work))
+        return (oldest or time.time()) < deadline
 
-    def _count_crash(self) -> None:
-        """DBOS resumes the job by itself, and the job finds the series queued or failed."""
-        running = series.update().where(series.c.state == State.CONTOURING)
-        counted = running.values(crashes=series.c.crashes + 1, state=State.QUEUED)
-        with self._database.begin() as connection:
-            for row in connection.execute(counted.returning(series)).all():
-                if row.crashes >= MOST_CRASHES:
-                    log.error("failed", series=row.id, code=Code.WORKER_FAILED)
-                    reason = (
-                        f"The worker crashed or hung on this series {row.crashes} times. "
-                        "See the log, then force the series to try again."
-                    )
-                    failed = ledger.restart(State.FAILED, Code.WORKER_FAILED, reason)
-                    ledger.change(connection, row.id, **failed)
+    def _set_aside(self, connection: Connection, row: SeriesRow) -> None:
+        log.error("failed", series=row.id, code=Code.WORKER_FAILED)
+        wait_s = retry_after_s(row.crashes - MOST_CRASHES)
+        reason = f"The worker crashed or hung on this series {row.crashes} times. " + (
+            f"The node tries again in {wait_s:g} s." if wait_s else "See the log, then retry it."
+        )
+        failed = ledger.restart(State.FAILED, Code.WORKER_FAILED, reason)
+        ledger.change(connection, row.id, **failed)
+        audit.note(connection, State.FAILED, "node", Code.WORKER_FAILED, series_id=row.id)
+        if wait_s:
+            self._queue.add(connection, Job.RETRY, row.id, row.revision + 1, delay_s=wait_s)
+        if row.crashes == MOST_CRASHES or not wait_s:
+            notices.add(connection, State.FAILED, reason, series_id=row.id)

@@ -2,21 +2,24 @@
 
 import gc
 import os
-import signal
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 from filelock import FileLock
 
-from dicomnode.config import Config
+from dicomnode.config import Config, Role
 from dicomnode.jobs import runner
-from dicomnode.jobs.contouring import Contourer, Panels
+from dicomnode.jobs.contouring import Contourer
 from dicomnode.jobs.delivery import Deliverer
+from dicomnode.jobs.drafting import Drafter, Panels
 from dicomnode.jobs.queue import EVERY_PATIENT, Job, Queue
+from dicomnode.jobs.read_ahead import ReadAhead
 from dicomnode.jobs.reviewing import Reviewer
-from dicomnode.logs import start_logging
-from dicomnode.store import sign_offs
+from dicomnode.periodic import in_background
+from dicomnode.store import presence, sign_offs
 from dicomnode.store.database import open_database
 from dicomnode.store.presence import WorkerInfo
 from dicomnode.store.spool import Spool
@@ -29,46 +32,52 @@ _GRACE_S = 3
 
 def work(config: Config, supervisor: Connection) -> None:
     """Report a WorkerInfo or a Refusal, then work until the supervisor's end of the pipe closes."""
-    start_logging()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     # The worker of a node that was killed may still be on its way out.
-    with FileLock(config.node.data_dir / "worker.lock"):
+    with FileLock(presence.lock_path(config.node, Role.WORKER)):
         try:
             panels = _load(config)
         except Refusal as refusal:
             supervisor.send(refusal)
             return
-        _launch(config, panels)
+        usual, read_ahead = panels[config.node.model], ReadAhead()
+        info = WorkerInfo(os.getpid(), usual.device, usual.why_not_gpu, usual.name)
+        runner.patiently(lambda: open_database(config.node).connect().close())
+        _launch(config, panels, read_ahead, info)
         gc.freeze()
         with suppress(EOFError, OSError):
-            usual = panels[config.node.model]
-            supervisor.send(WorkerInfo(os.getpid(), usual.device, usual.why_not_gpu, usual.name))
+            supervisor.send(info)
             while True:
-                supervisor.recv_bytes()
-                runner.wake()
+                hint = supervisor.recv()
+                read_ahead.expect(hint) if isinstance(hint, Path) else runner.wake(hint)
         runner.leave(_GRACE_S)
 
 
 def _load(config: Config) -> Panels:
-    choices = {config.node.model, *(source.model for source in config.sources if source.model)}
+    choices = config.model_choices
     engines = {folder: Engine(folder, config.node.device) for folder in set().union(*choices)}
-    panels = {
+    return {
         choice: Panel([engines[folder] for folder in dict.fromkeys(choice)]) for choice in choices
     }
-    config.check_organs({organ for panel in panels.values() for organ in panel.organs})
-    return panels
 
 
-def _launch(config: Config, panels: Panels) -> None:
-    queue = Queue(open_database(config.node.data_dir), runner.wake)
-    deliverer = Deliverer(config, queue)
+def _launch(config: Config, panels: Panels, read_ahead: ReadAhead, info: WorkerInfo) -> None:
+    node = config.node
+    queue = Queue(open_database(node), runner.wake)
+    spool = Spool(node.data_dir, node.title(Role.WORKER))
+    spool.prepare()
+    deliverer = Deliverer(config, queue, spool)
+    drafter = Drafter(config, queue.database, panels)
+    contourer = Contourer(config, queue, spool, read_ahead, drafter, deliverer)
     actions: dict[Job, Callable[..., None]] = {
-        Job.CONTOUR: Contourer(config, queue, panels, deliverer).contour,
+        Job.CONTOUR: contourer.contour,
+        Job.RETRY: contourer.retry,
         Job.PUBLISH: deliverer.publish,
         Job.SEND: deliverer.send,
-        Job.REVIEW: Reviewer(Spool(config.node.data_dir), queue).review,
+        Job.REVIEW: Reviewer(spool, queue).review,
     }
-    runner.launch(queue.database, "worker", actions)
+    jobs = runner.Runner(node, Role.WORKER, queue, vars(info))
+    jobs.launch(actions)
+    in_background("queue", jobs.tend, jobs.tend_every_s, threading.Event())
     # The general model may be another than the patients' models were made from.
     with queue.transaction() as connection:
         if sign_offs.recent_patients(connection, config.adaptation.window_days):

@@ -1,48 +1,104 @@
-"""Who may call, and in which encodings."""
+"""Who may call, and how many at once."""
 
 import socket
-from collections.abc import Sequence
-
-from pydicom import uid
-from pynetdicom.presentation import PresentationContext, build_context
-from pynetdicom.service_class import StorageServiceClass, VerificationServiceClass
-from pynetdicom.sop_class import uid_to_service_class
+import threading
+import time
+from collections import Counter
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from dicomnode.config import Config
-from dicomnode.dicom.suitability import LOSSLESS_SYNTAXES
 
-# A-ASSOCIATE-RJ reasons, PS3.8 table 9-21.
-UNKNOWN_CALLER = 3
-UNKNOWN_CALLED = 7
+# Connections that have yet to say who they are, and how long each may take over that.
+MOST_UNNAMED = 128
+GREETING_S = 10.0
 
 
-def why_rejected(config: Config, calling: str, called: str, address: str) -> tuple[int, str] | None:
-    if called not in (config.node.ae_title, config.node.sign_off_ae_title):
-        return UNKNOWN_CALLED, f"this node is called {config.node.ae_title}"
-    if (peer := config.peer(calling)) is None:
-        return UNKNOWN_CALLER, "the caller is no listed peer"
+class Rejection(NamedTuple):
+    """`codes` are result, source and reason."""
+
+    codes: tuple[int, int, int]
+    why: str
+
+
+_UNKNOWN_CALLER, _UNKNOWN_CALLED, _BUSY = (1, 1, 3), (1, 1, 7), (2, 3, 2)
+
+
+@dataclass(frozen=True)
+class Caller:
+    """`certified` has the names in its certificate, or is None without TLS."""
+
+    calling: str
+    called: str
+    address: str
+    certified: Collection[str] | None
+
+
+def why_rejected(config: Config, caller: Caller) -> Rejection | None:
+    if caller.called not in config.ae_titles:
+        return Rejection(_UNKNOWN_CALLED, f"this node is called {config.node.ae_title}")
+    if (peer := config.peer(caller.calling)) is None:
+        return Rejection(_UNKNOWN_CALLER, "the caller is no listed peer")
     try:
         addresses = {entry[4][0] for entry in socket.getaddrinfo(peer.host, None)}
     except (OSError, UnicodeError) as error:
-        return UNKNOWN_CALLER, f"its host {peer.host} cannot be looked up: {error}"
-    if address.removeprefix("::ffff:") not in addresses:
-        return UNKNOWN_CALLER, f"it may call only from {peer.host}"
+        return Rejection(_UNKNOWN_CALLER, f"its host {peer.host} cannot be looked up: {error}")
+    if caller.address.removeprefix("::ffff:") not in addresses:
+        return Rejection(_UNKNOWN_CALLER, f"it may call only from {peer.host}")
+    if caller.certified is None:
+        return Rejection(_UNKNOWN_CALLER, "it may call only with TLS") if peer.tls else None
+    if peer.host.lower() not in caller.certified:
+        return Rejection(_UNKNOWN_CALLER, f"its certificate does not name {peer.host}")
     return None
 
 
-def contexts_for(requested: Sequence[PresentationContext]) -> list[PresentationContext]:
-    """Any standard storage class, so that what cannot be contoured is kept and explained.
+class Places:
+    """The open connections. Silent ones cannot crowd out a peer, nor one peer another."""
 
-    The caller's order holds, except that it is never asked for lossy data if it has better.
-    """
-    offers: dict[uid.UID, dict[uid.UID, None]] = {}
-    for context in requested:
-        sop_class = context.abstract_syntax or uid.UID("")
-        if uid_to_service_class(sop_class) in (StorageServiceClass, VerificationServiceClass):
-            known = [syntax for syntax in context.transfer_syntax if syntax.is_transfer_syntax]
-            offers.setdefault(sop_class, {}).update(dict.fromkeys(known))
-    return [
-        build_context(sop_class, sorted(syntaxes, key=lambda one: one not in LOSSLESS_SYNTAXES))
-        for sop_class, syntaxes in offers.items()
-        if syntaxes
-    ]
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._unnamed: dict[socket.socket, tuple[str, float]] = {}
+        self._admitted: dict[socket.socket, str] = {}
+
+    def __len__(self) -> int:
+        return len(self._admitted)
+
+    def enter(self, connection: socket.socket, address: str) -> None:
+        with self._lock:
+            if len(self._unnamed) >= MOST_UNNAMED:
+                worst = Counter(host for host, _ in self._unnamed.values()).most_common(1)[0][0]
+                self._evict(next(c for c, (host, _) in self._unnamed.items() if host == worst))
+            self._unnamed[connection] = address, time.monotonic()
+
+    def admit(self, connection: socket.socket, calling: str, most: int) -> Rejection | None:
+        with self._lock:
+            own = list(self._admitted.values()).count(calling)
+            if len(self._admitted) >= most or own >= most // 2:
+                return Rejection(_BUSY, f"over the limit of {most} associations, or half for one")
+            self._unnamed.pop(connection, None)
+            self._admitted[connection] = calling
+            return None
+
+    def leave(self, connection: socket.socket) -> None:
+        with self._lock:
+            self._unnamed.pop(connection, None)
+            self._admitted.pop(connection, None)
+
+    def evict_slow(self) -> None:
+        with self._lock:
+            for connection, (_, since) in list(self._unnamed.items()):
+                if time.monotonic() - since > GREETING_S:
+                    self._evict(connection)
+
+    def evict_all(self) -> None:
+        with self._lock:
+            for connection in (*self._unnamed, *self._admitted):
+                self._evict(connection)
+
+    def _evict(self, connection: socket.socket) -> None:
+        """Its own thread wakes, and closes it. An SSLSocket's `shutdown` would drop TLS first."""
+        self._unnamed.pop(connection, None)
+        with suppress(OSError):
+            socket.socket.shutdown(connection, socket.SHUT_RDWR)

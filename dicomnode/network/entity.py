@@ -1,4 +1,4 @@
-"""pynetdicom, set up so that no peer can stall it."""
+"""pynetdicom as a requestor, set up so that no peer can stall it."""
 
 import socket
 
@@ -10,6 +10,8 @@ _PDU_LIMIT_BYTES = 64 * 2**20
 
 # Its own log handlers decode every message, and would log patients.
 _config.LOG_HANDLER_LEVEL = "none"
+# A file given by its path goes byte for byte, without being parsed.
+_config.STORE_SEND_CHUNKED_DATASET = True
 
 
 def new_entity(ae_title: str, timeout_s: float) -> AE:

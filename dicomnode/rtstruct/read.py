@@ -8,11 +8,13 @@ import numpy as np
 from pydicom import Dataset, uid
 
 from dicomnode.dicom.files import damage_refused, damaged, is_cut, read_dataset, text, when
+from dicomnode.dicom.limits import MAX_CONTOUR_POINTS, too_large
 from dicomnode.dicom.patient import Patient
 from inference.geometry import Array
 from inference.refusal import Code, Refusal
 
 _CONTOUR_DATA = 0x30060050
+_MOST_IN_ONE = 500_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,14 +85,16 @@ def _rois(dataset: Dataset) -> tuple[Roi, ...]:
         for item in _items(dataset, "RTROIObservationsSequence")
     }
     colours, contours = {}, defaultdict(list)
+    room = MAX_CONTOUR_POINTS
     for item in _items(dataset, "ROIContourSequence"):
         number = item.get("ReferencedROINumber")
         if np.size(colour := item.get("ROIDisplayColor")) == 3:
             colours[number] = tuple(map(int, colour))
         for contour in _items(item, "ContourSequence"):
             closed = text(contour, "ContourGeometricType").upper().startswith("CLOSED")
-            if closed and len(points_mm := _points_mm(contour)) >= 3:
+            if closed and len(points_mm := _points_mm(contour, room)) >= 3:
                 contours[number].append(points_mm)
+                room -= len(points_mm)
     return tuple(
         Roi(
             number=int(item.ROINumber),
@@ -105,10 +109,12 @@ def _rois(dataset: Dataset) -> tuple[Roi, ...]:
     )
 
 
-def _points_mm(contour: Dataset) -> Array:
+def _points_mm(contour: Dataset, room: int) -> Array:
     # Straight from the bytes: pydicom would make an object of every number.
     raw = contour.get_item(_CONTOUR_DATA)
     values = (raw.value or b"").strip(b" \0\\") if raw else b""
+    if values.count(b"\\") >= 3 * min(room, _MOST_IN_ONE):
+        raise too_large(f"over {MAX_CONTOUR_POINTS:,} points, or {_MOST_IN_ONE:,} in one contour")
     points_mm = np.array(values.split(b"\\") if values else [], float).reshape(-1, 3)
     if not np.isfinite(points_mm).all():
         raise ValueError("a contour point is not a number")

@@ -2,6 +2,7 @@
 
 import colorsys
 import zlib
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -15,11 +16,19 @@ _Level = Annotated[int, Field(ge=0, le=255)]
 class RoiStyle(BaseModel):
     """A destination's wishes for one organ. The name is ASCII, which every CT's set includes."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     name: Annotated[str, Field(pattern=r"^[!-\[\]-~][ -\[\]-~]{0,63}$")] | None = None
     colour: tuple[_Level, _Level, _Level] | None = None
     type: Literal["ORGAN", "EXTERNAL", "AVOIDANCE", "CAVITY", "CONTROL"] = "ORGAN"
+
+
+def overlaid(under: Mapping[str, RoiStyle], over: Mapping[str, RoiStyle]) -> dict[str, RoiStyle]:
+    """Key by key, so that a new name keeps the colour."""
+    return dict(under) | {
+        organ: under.get(organ, style).model_copy(update=style.model_dump(exclude_unset=True))
+        for organ, style in over.items()
+    }
 
 
 # TG-263 name: FMA identifier and display colour.

@@ -1,13 +1,12 @@
 """`sign-off` and `patients`. Each imports what it needs, so that the command starts quickly."""
 
-import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from dicomnode.console import DEFAULT_CONFIG, AsJson, ConfigFile, printable
+from dicomnode.console import DEFAULT_CONFIG, AsJson, ConfigFile, show_table
 
 patients = typer.Typer(
     help="List, export, roll back and forget patients' models.", no_args_is_help=True
@@ -38,7 +37,7 @@ def list_(
     from dicomnode.config import read_config
     from dicomnode.signoff import operator
 
-    _show(operator.list_sign_offs(read_config(config), patient_id), as_json)
+    show_table(operator.list_sign_offs(read_config(config), patient_id), as_json)
 
 
 @patients.command()
@@ -47,7 +46,7 @@ def audit(config: ConfigFile = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
     from dicomnode.config import read_config
     from dicomnode.signoff import operator
 
-    _show(operator.list_audit(read_config(config)), as_json)
+    show_table(operator.list_audit(read_config(config)), as_json)
 
 
 @patients.command()
@@ -66,9 +65,11 @@ def export(
 def roll_back(patient_id: str, config: ConfigFile = DEFAULT_CONFIG, issuer: Issuer = None) -> None:
     """Withdraw a patient's latest sign-off. The model before it serves again."""
     from dicomnode.config import read_config
+    from dicomnode.operate import this_user
     from dicomnode.signoff import operator
 
-    typer.echo(f"Withdrew sign-off {operator.roll_back(read_config(config), patient_id, issuer)}.")
+    number = operator.roll_back(read_config(config), patient_id, issuer, this_user())
+    typer.echo(f"Withdrew sign-off {number}.")
 
 
 @patients.command()
@@ -86,14 +87,3 @@ def forget(
     if not yes:
         typer.confirm(f"Delete all that the node holds of {patient_id}, for good?", abort=True)
     typer.echo(f"Deleted {operator.forget(settings, patient_id, issuer)} series.")
-
-
-def _show(rows: list[dict[str, Any]], as_json: bool) -> None:
-    if as_json or not rows:
-        typer.echo(json.dumps(rows, indent=2) if as_json else "None.")
-        return
-    headings = [key.replace("_", " ").capitalize() for key in rows[0]]
-    table = [headings, *([printable(str(cell or "")) for cell in row.values()] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for cells in table:
-        typer.echo("  ".join(map(str.ljust, cells, widths)).rstrip())

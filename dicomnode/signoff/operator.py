@@ -1,9 +1,6 @@
 """The operator and sign-offs: give one, list or export them, roll one back, forget a patient."""
 
-import getpass
-import os
 import shutil
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +12,17 @@ from dicomnode.config import Config
 from dicomnode.dicom.folder import files_below, is_dicom
 from dicomnode.dicom.header import read_header
 from dicomnode.dicom.suitability import CT_CLASSES
-from dicomnode.intake import Intake, Origin
-from dicomnode.jobs.queue import Queue
+from dicomnode.intake import Intake
+from dicomnode.operate import queue_of, this_user
 from dicomnode.rtstruct.read import read_structure_set
 from dicomnode.signoff.rules import Standing
-from dicomnode.store import database, ledger, sign_offs
+from dicomnode.store import audit, database, erasing, sign_offs, tables
+from dicomnode.store.arrivals import Origin
 from dicomnode.store.spool import Spool
-from dicomnode.store.tables import Delivery, State, audit, images, results, series, submissions
+from dicomnode.store.tables import State, series, submissions
 from inference.refusal import Code, Refusal
+
+_FORGOTTEN = "patient forgotten"
 
 
 def sign_off(config: Config, path: Path) -> int:
@@ -40,12 +40,11 @@ def sign_off(config: Config, path: Path) -> int:
     ct = [
         h for h in headers if h.sop_class_uid in CT_CLASSES and h.frame_of_reference_uid in frames
     ]
-    os.umask(0o077)
-    intake = Intake(Spool(config.node.data_dir), _queue(config))
-    origin = Origin(_actor(), may_sign_off=True, for_sign_off=True)
+    intake = Intake(config, queue_of(config))
+    origin = Origin(this_user(), may_sign_off=True, for_sign_off=True)
     try:
         for header in (*ct, *sets):
-            intake.receive(origin, origin, header.path.read_bytes())
+            intake.receive_file(origin, origin, header.path)
     finally:
         intake.end(origin, Ending.RELEASED)
     return len(ct) + 1
@@ -58,7 +57,7 @@ def list_sign_offs(config: Config, patient_id: str | None) -> list[dict[str, Any
     query = query.where(submissions.c.standing.is_not(None)).order_by(submissions.c.id)
     if patient_id:
         query = query.where(submissions.c.patient_id == patient_id)
-    with _queue(config).database.connect() as connection:
+    with database.open_existing(config.node).connect() as connection:
         return [
             {
                 "sign_off": row.id,
@@ -75,22 +74,18 @@ def list_sign_offs(config: Config, patient_id: str | None) -> list[dict[str, Any
 
 
 def list_audit(config: Config) -> list[dict[str, Any]]:
-    with _queue(config).database.connect() as connection:
-        rows = connection.execute(select(audit).order_by(audit.c.id)).mappings().all()
-    stamps = [
-        datetime.fromtimestamp(row["at"]).astimezone().isoformat("T", "seconds") for row in rows
-    ]
-    return [{**row, "at": stamp} for row, stamp in zip(rows, stamps, strict=True)]
+    about = tables.audit.c.sign_off_id.is_not(None) | (tables.audit.c.event == _FORGOTTEN)
+    with database.open_existing(config.node).connect() as connection:
+        return audit.entries(connection, about)
 
 
 def export(config: Config, output: Path) -> int:
     """Copy each CT's current sign-off, with that CT, for training. Returns how many."""
     if output.exists() and any(output.iterdir()):
         raise Refusal(Code.INVALID_INPUT, f"{output} is in use. Choose an empty folder.")
-    with _queue(config).database.connect() as connection:
+    with queue_of(config).database.connect() as connection:
         current = select(submissions).where(submissions.c.standing == Standing.CURRENT)
         rows = [r for r in connection.execute(current) if not sign_offs.is_implausible(r)]
-    os.umask(0o077)
     spool = Spool(config.node.data_dir)
     for row in rows:
         case = shutil.copytree(spool.folder(row.ct_id), output / f"sign-off-{row.id}")
@@ -98,9 +93,9 @@ def export(config: Config, output: Path) -> int:
     return len(rows)
 
 
-def roll_back(config: Config, patient_id: str, issuer: str | None) -> int:
+def roll_back(config: Config, patient_id: str, issuer: str | None, actor: str) -> int:
     """Withdraw the patient's latest sign-off. Returns its number."""
-    queue = _queue(config)
+    queue = queue_of(config)
     with queue.transaction() as connection:
         own = set(
             connection.scalars(select(series.c.id).where(_of(connection, patient_id, issuer)))
@@ -120,42 +115,25 @@ def roll_back(config: Config, patient_id: str, issuer: str | None) -> int:
                 latest.statement.dated,
             ):
                 sign_offs.change(connection, other.statement.id, rolled_back=True)
-        queue.settle(connection, patient_id, _actor())
+        queue.settle(connection, patient_id, actor)
     return int(row.id)
 
 
 def forget(config: Config, patient_id: str, issuer: str | None) -> int:
     """Delete the patient's scans, results and models. Returns the number of series."""
-    queue, spool = _queue(config), Spool(config.node.data_dir)
+    queue, spool = queue_of(config), Spool(config.node.data_dir)
     with queue.transaction() as connection:
-        sign_offs.note(connection, None, "patient forgotten", _actor())
+        audit.note(connection, _FORGOTTEN, this_user())
         rows = connection.execute(select(series).where(_of(connection, patient_id, issuer))).all()
         if any(row.state in (State.RECEIVING, State.CONTOURING) for row in rows):
             raise Refusal(Code.INVALID_INPUT, "The node is busy with that patient. Try again soon.")
         for row in rows:
-            _forget_series(connection, spool, row.id)
-    with queue.database.connect() as connection:
-        connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+            erasing.erase(connection, spool, row.id, State.FORGOTTEN, this_user())
+        erasing.drop_stray_results(connection, spool)
+    if not config.node.shared:
+        with queue.database.connect() as connection:
+            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
     return len(rows)
-
-
-def _forget_series(connection: Connection, spool: Spool, series_id: int) -> None:
-    """Files go first, so that a second try finds whatever a crash has left."""
-    gone = submissions.delete().where(submissions.c.series_id == series_id)
-    for number in connection.scalars(gone.returning(submissions.c.id)).all():
-        spool.drop_patient_models(number)
-    ended = (
-        results.update().where(results.c.series_id == series_id).values(state=Delivery.SUPERSEDED)
-    )
-    for result_uid in connection.scalars(ended.returning(results.c.uid)).all():
-        spool.result(result_uid).unlink(missing_ok=True)
-    if spool.folder(series_id).exists():
-        shutil.rmtree(spool.folder(series_id))
-    connection.execute(images.delete().where(images.c.series_id == series_id))
-    blank: dict[str, Any] = dict.fromkeys(("description", "patient_id", "issuer"), "")
-    blank |= dict.fromkeys(("patient", "frame_uid", "scanned")) | {"findings": [], "organs": {}}
-    blank["uid"] = f"forgotten-{series_id}"
-    ledger.change(connection, series_id, **ledger.restart(State.FORGOTTEN), **blank)
 
 
 def _of(connection: Connection, patient_id: str, issuer: str | None) -> ColumnElement[bool]:
@@ -167,11 +145,3 @@ def _of(connection: Connection, patient_id: str, issuer: str | None) -> ColumnEl
         listed = " or ".join(map(repr, sorted(issuers)))
         raise Refusal(Code.INVALID_INPUT, f"Several patients have that ID. Give --issuer {listed}.")
     return own if issuer is None else own & (series.c.issuer == issuer)
-
-
-def _queue(config: Config) -> Queue:
-    return Queue(database.open_existing(config.node.data_dir))
-
-
-def _actor() -> str:
-    return f"user {getpass.getuser()}"

@@ -1,11 +1,13 @@
 """The record of which association brought what, from which completeness is judged."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from sqlalchemy import Connection, exists, select
+from sqlalchemy import Connection, Row, exists, func, select
 
 from dicomnode.completeness import Arrival, Ending
-from dicomnode.store import ledger
+from dicomnode.store import audit, ledger
 from dicomnode.store.tables import State, arrivals, series
 
 # A peer counts as splitting series while one of its last so many arrivals did.
@@ -23,6 +25,20 @@ class Subject:
     issuer: str = ""
 
 
+@dataclass(frozen=True)
+class Origin:
+    """`for_sign_off`: it came to the sign-off AE title, or by the command."""
+
+    name: str
+    may_sign_off: bool = False
+    for_sign_off: bool = False
+    called: str = ""
+
+    @property
+    def direct(self) -> bool:
+        return self.may_sign_off and self.for_sign_off
+
+
 @dataclass
 class Tally:
     """An arrival in progress. `last_at` is when its latest instance came."""
@@ -32,6 +48,7 @@ class Tally:
     last_at: float
     instances: int = 0
     new: int = 0
+    on_disk_before: int = 0
 
 
 @dataclass(frozen=True)
@@ -39,32 +56,32 @@ class Unanswered:
     """The arrivals of a series since its last result went out."""
 
     arrivals: list[Arrival]
-    senders: set[str]
+    calls: set[tuple[str, str]]
     instances: int
     only_for_sign_off: bool
 
 
 def open_arrival(
-    connection: Connection, subject: Subject, sender: str, now: float, for_sign_off: bool = False
+    connection: Connection, subject: Subject, origin: Origin, listener: str, now: float
 ) -> Tally:
-    latest = {"sender": sender, "received_at": now}
-    series_id = (
+    latest = {"sender": origin.name, "received_at": now}
+    known = (
         connection.execute(
             series.update()
             .where(series.c.uid == subject.uid)
             .values(ledger.restart(State.RECEIVING) | latest)
-            .returning(series.c.id)
-        ).scalar()
+            .returning(series.c.id, series.c.instances)
+        ).one_or_none()
         or connection.execute(
             series.insert()
             .values(**vars(subject), **latest, state=State.RECEIVING)
-            .returning(series.c.id)
-        ).scalar_one()
+            .returning(series.c.id, series.c.instances)
+        ).one()
     )
-    row = arrivals.insert().values(
-        series_id=series_id, sender=sender, opened_at=now, for_sign_off=for_sign_off
-    )
-    return Tally(connection.execute(row.returning(arrivals.c.id)).scalar_one(), series_id, now)
+    values = {"sender": origin.name, "called": origin.called, "for_sign_off": origin.direct}
+    row = arrivals.insert().values(series_id=known.id, opened_at=now, listener=listener, **values)
+    arrival_id = connection.execute(row.returning(arrivals.c.id)).scalar_one()
+    return Tally(arrival_id, known.id, now, on_disk_before=known.instances)
 
 
 def close_arrival(connection: Connection, tally: Tally, ending: Ending, on_disk: int) -> bool:
@@ -74,29 +91,34 @@ def close_arrival(connection: Connection, tally: Tally, ending: Ending, on_disk:
     unbroken = arrivals.c.ending.is_distinct_from(Ending.ABORTED)
     earlier = exists().where(own, arrivals.c.id < tally.arrival_id, unbroken)
     continued = tally.new > 0 and connection.scalar(select(earlier))
-    connection.execute(
+    sender = connection.execute(
         arrivals.update()
         .where(arrivals.c.id == tally.arrival_id)
         .values(
             closed_at=tally.last_at, ending=ending, instances=tally.instances, continued=continued
         )
-    )
+        .returning(arrivals.c.sender)
+    ).scalar_one()
+    detail = f"{tally.instances or 'some'} instances, {on_disk} in all; {ending}"
+    audit.note(connection, "received", sender, detail, series_id=tally.series_id)
     if tally.new:
         # The operator's word, and the worker's crashes, were about other slices.
         ledger.change(connection, tally.series_id, forced=False, crashes=0)
     if connection.scalar(select(exists().where(own, arrivals.c.ending.is_(None)))):
         return False
-    ledger.change(connection, tally.series_id, state=State.QUEUED)
+    ledger.change(connection, tally.series_id, **ledger.restart(State.QUEUED))
     return True
 
 
-def left_open(connection: Connection, now: float) -> list[Tally]:
-    """Arrivals that the node's last stop cut short. Any may have brought new slices."""
-    query = select(arrivals.c.id, arrivals.c.series_id).join(series)
-    rows = connection.execute(
-        query.where(series.c.state == State.RECEIVING, arrivals.c.ending.is_(None))
-    )
-    return [Tally(row.id, row.series_id, now, new=1) for row in rows]
+def still_open(connection: Connection, opened_before: float) -> Sequence[Row[Any]]:
+    query = select(arrivals).join(series).where(series.c.state == State.RECEIVING)
+    query = query.where(arrivals.c.ending.is_(None), arrivals.c.opened_at <= opened_before)
+    return connection.execute(query).all()
+
+
+def instances_since(connection: Connection, series_id: int, moment: float) -> int:
+    later = arrivals.c.series_id == series_id, arrivals.c.opened_at > moment
+    return connection.scalar(select(func.sum(arrivals.c.instances)).where(*later)) or 0
 
 
 def unanswered(connection: Connection, series_id: int) -> Unanswered:
@@ -104,7 +126,7 @@ def unanswered(connection: Connection, series_id: int) -> Unanswered:
     rows = connection.execute(own.where(arrivals.c.ending.is_not(None))).all()
     return Unanswered(
         [Arrival(row.opened_at, row.closed_at, Ending(row.ending)) for row in rows],
-        {row.sender for row in rows},
+        {(row.sender, row.called) for row in rows},
         sum(row.instances for row in rows),
         bool(rows) and all(row.for_sign_off for row in rows),
     )
@@ -116,10 +138,11 @@ def mark_answered(connection: Connection, series_id: int) -> None:
     )
 
 
-def senders(connection: Connection, series_id: int) -> set[str]:
-    return set(
-        connection.scalars(select(arrivals.c.sender).where(arrivals.c.series_id == series_id))
-    )
+def calls(connection: Connection, series_id: int) -> list[tuple[str, str]]:
+    """Each sender of the series and the AE title that it called, the latest last."""
+    own = select(arrivals.c.sender, arrivals.c.called).where(arrivals.c.series_id == series_id)
+    pairs = own.group_by(arrivals.c.sender, arrivals.c.called).order_by(func.max(arrivals.c.id))
+    return [(row.sender, row.called) for row in connection.execute(pairs)]
 
 
 def has_split_lately(connection: Connection, sender: str) -> bool:

@@ -1,19 +1,45 @@
-"""The SQLite database, which the node's tables share with the job queue."""
+"""The database, SQLite or PostgreSQL, which the node's tables share with the job queue."""
 
 import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from sqlalchemy import URL, Engine, create_engine, event
+from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+from sqlalchemy.exc import InterfaceError, InternalError, OperationalError
 
+from dicomnode.config import Node
 from inference.refusal import Code, Refusal
 
 FILE_NAME = "dicomnode.sqlite"
+# What a database that is down, locked or full raises. Trying again later may work.
+UNAVAILABLE = (OperationalError, InterfaceError, InternalError)
+_WRITE_LOCK = 0x6469636F6D
 
 
-def open_database(data_dir: Path) -> Engine:
-    """A transaction takes the write lock at its first change, so each opens with one."""
+def open_database(node: Node) -> Engine:
+    if node.database_url is None:
+        return open_sqlite(node.data_dir / FILE_NAME)
+    return create_engine(
+        make_url(node.database_url.get_secret_value()).set(drivername="postgresql+psycopg"),
+        connect_args={
+            "connect_timeout": 10,
+            "tcp_user_timeout": 30_000,
+            "keepalives_idle": 10,
+            # A host that freezes inside a transaction must not keep the write lock.
+            "options": "-c idle_in_transaction_session_timeout=60s -c synchronous_commit=on",
+        },
+        pool_pre_ping=True,
+        pool_size=8,
+        max_overflow=16,
+        pool_timeout=120,
+        hide_parameters=True,
+    )
+
+
+def open_sqlite(path: Path) -> Engine:
     engine = create_engine(
-        URL.create("sqlite", database=str(data_dir / FILE_NAME)),
+        URL.create("sqlite", database=str(path)),
         connect_args={"timeout": 30, "isolation_level": "IMMEDIATE"},
         max_overflow=-1,
         hide_parameters=True,
@@ -32,24 +58,53 @@ def open_database(data_dir: Path) -> Engine:
     return engine
 
 
-def open_existing(data_dir: Path) -> Engine:
-    if not (data_dir / FILE_NAME).exists():
-        reason = f"No node has run on {data_dir}. Start `dicomnode serve` first."
+def exists(node: Node) -> bool:
+    return node.shared or (node.data_dir / FILE_NAME).exists()
+
+
+def open_existing(node: Node) -> Engine:
+    if not exists(node) or not is_current(engine := open_database(node)):
+        reason = f"This dicomnode has not run on {node.data_dir}. Start `dicomnode serve` first."
         raise Refusal(Code.INVALID_CONFIG, reason)
-    return open_database(data_dir)
+    return engine
 
 
-def migrate(engine: Engine) -> None:
+def is_current(engine: Engine) -> bool:
+    """Whether it has been migrated, judged without the time that Alembic takes to import."""
+    latest = max(path.name[:4] for path in Path(__file__).parent.glob("migrations/versions/0*.py"))
+    with engine.connect() as connection:
+        if not connection.dialect.has_table(connection, "alembic_version"):
+            return False
+        version = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+    return version == latest
+
+
+@contextmanager
+def writing(engine: Engine) -> Iterator[Connection]:
+    """One writer at a time, on either database, so what a transaction reads stays true in it."""
+    with engine.begin() as connection:
+        on_sqlite = engine.dialect.name == "sqlite"
+        connection.exec_driver_sql(
+            "BEGIN IMMEDIATE" if on_sqlite else f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})"
+        )
+        yield connection
+
+
+def migrate(engine: Engine, revision: str = "head") -> None:
     from alembic import command, config, util
 
     settings = config.Config()
     settings.set_main_option("script_location", "dicomnode.store:migrations")
-    with engine.begin() as connection:
-        # Python's sqlite3 would commit each CREATE alone, and a crash leave half a schema.
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
+    with writing(engine) as connection:
         settings.attributes["connection"] = connection
         try:
-            command.upgrade(settings, "head")
+            command.upgrade(settings, revision)
         except util.CommandError as error:
             reason = f"A newer dicomnode wrote {engine.url.database} ({error}). Upgrade this one."
             raise Refusal(Code.INVALID_CONFIG, reason) from error
+
+
+def explain(error: Exception) -> str:
+    """Without the statement, its values, or a file's name, which may be a patient's."""
+    cause = getattr(error, "strerror", None) or str(getattr(error, "orig", None) or "")
+    return cause.partition("\n")[0] or type(error).__name__

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection, Row, select
 
 from dicomnode.store.tables import State, series
-from inference.refusal import Code
+from inference.refusal import Code, Refusal
 
 SeriesRow = Row[Any]
 
@@ -13,16 +13,25 @@ SeriesRow = Row[Any]
 def change(
     connection: Connection, series_id: int, if_revision: int | None = None, **values: Any
 ) -> SeriesRow | None:
-    """Update and lock a series. None, and no change, if it has moved on from `if_revision`."""
+    """None, and no change, if it has moved on from `if_revision`."""
     update = series.update().where(series.c.id == series_id).values(values).returning(series)
     if if_revision is not None:
         update = update.where(series.c.revision == if_revision)
     return connection.execute(update).one_or_none()
 
 
-def lock(connection: Connection, series_id: int) -> SeriesRow:
-    update = series.update().where(series.c.id == series_id).values(state=series.c.state)
-    return connection.execute(update.returning(series)).one()
+def get(connection: Connection, series_id: int) -> SeriesRow:
+    return connection.execute(select(series).where(series.c.id == series_id)).one()
+
+
+def named(connection: Connection, name: str) -> SeriesRow:
+    """`name` is a series' number in `status`, or its UID."""
+    name = name.strip().replace("\0", "")
+    is_number = name.isdecimal() and len(name) < 10
+    query = select(series).where(series.c.id == int(name) if is_number else series.c.uid == name)
+    if (row := connection.execute(query).one_or_none()) is None:
+        raise Refusal(Code.INVALID_INPUT, f"There is no series {name}. See `dicomnode status`.")
+    return row
 
 
 def restart(state: State, code: Code | None = None, reason: str | None = None) -> dict[str, Any]:

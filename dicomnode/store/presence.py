@@ -1,6 +1,7 @@
-"""Is a node running on this data folder, and how is its worker?"""
+"""Is a node running on this host and data folder, and how is its worker?"""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -8,11 +9,11 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from dicomnode.config import Node
 from inference.refusal import Code, Refusal
 
 NODE = "node"
 SIDECAR = "sidecar"
-_NOTE = "node.json"
 
 
 @dataclass(frozen=True)
@@ -23,40 +24,69 @@ class WorkerInfo:
     model: str
 
 
+@dataclass(frozen=True)
+class Note:
+    """What a node that has finished starting says of itself. `reloads` counts every try."""
+
+    pid: int
+    worker: WorkerInfo | None
+    reloads: int = 0
+    reload_problem: str = ""
+
+
+def lock_path(node: Node, role: str) -> Path:
+    return node.data_dir / f"{node.title(role)}.lock"
+
+
 @contextmanager
-def occupy(data_dir: Path, role: str = NODE) -> Iterator[None]:
+def occupy(node: Node, role: str = NODE) -> Iterator[None]:
     """The system drops the lock however the process ends, so it is never stale."""
     try:
-        lock = FileLock(data_dir / f"{role}.lock").acquire(timeout=2)
+        lock = FileLock(lock_path(node, role)).acquire(timeout=2)
     except Timeout as error:
-        reason = f"Another {role} is using {data_dir}. Stop it, or set another data_dir."
+        remedy = "give each host its own name" if node.shared else "set another data_dir"
+        reason = f"Another {role} is using {node.data_dir}. Stop it, or {remedy}."
         raise Refusal(Code.INVALID_CONFIG, reason) from error
     with lock:
         yield
 
 
-def announce(data_dir: Path, worker: WorkerInfo | None) -> None:
-    if worker is None:
-        (data_dir / _NOTE).unlink(missing_ok=True)
-    else:
-        partial = data_dir / f"{_NOTE}.partial"
-        partial.write_text(json.dumps(asdict(worker)))
-        partial.replace(data_dir / _NOTE)
-
-
-def is_running(data_dir: Path, role: str = NODE) -> bool:
-    if not (path := data_dir / f"{role}.lock").exists():
+def is_running(node: Node, role: str = NODE) -> bool:
+    if not (path := lock_path(node, role)).exists():
         return False
     try:
         # The wait tells another `status`, which lets go at once, from a node.
-        with FileLock(path).acquire(timeout=0.02, poll_interval=0.005):
+        with FileLock(path).acquire(timeout=0.01, poll_interval=0.002):
             return False
     except Timeout:
         return True
 
 
-def ready_worker(data_dir: Path) -> WorkerInfo | None:
+def announce(node: Node, note: Note | None) -> None:
+    path = _note_path(node)
+    if note is None:
+        path.unlink(missing_ok=True)
+    else:
+        partial = path.with_suffix(".partial")
+        partial.write_text(json.dumps(asdict(note)))
+        partial.replace(path)
+
+
+def read_note(node: Node) -> Note | None:
     try:
-        return WorkerInfo(**json.loads((data_dir / _NOTE).read_text()))
+        facts = json.loads(_note_path(node).read_text())
     except FileNotFoundError:
         return None
+    return Note(**facts | {"worker": facts["worker"] and WorkerInfo(**facts["worker"])})
+
+
+def check_user(node: Node) -> None:
+    """Files that another user, root above all, adds to the data folder are lost to the node."""
+    if node.data_dir.exists() and node.data_dir.stat().st_uid != os.geteuid():
+        owner = node.data_dir.owner()
+        reason = f"{node.data_dir} belongs to {owner}. Run this with `sudo -u {owner}`."
+        raise Refusal(Code.INVALID_CONFIG, reason)
+
+
+def _note_path(node: Node) -> Path:
+    return node.data_dir / f"{node.title(NODE)}.json"

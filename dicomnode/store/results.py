@@ -1,34 +1,51 @@
-"""The record of each structure set, for each destination."""
+"""The record of each object that goes to a destination, and of each series forwarded to one."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from sqlalchemy import Connection, Row, select
 
-from dicomnode.store.tables import Delivery, results
+from dicomnode.store.spool import Spool
+from dicomnode.store.tables import Delivery, Kind, forwarded, results
 
 ResultRow = Row[Any]
+# Tried, and not yet taken.
+STUCK = (results.c.state == Delivery.SENDING) & results.c.problem.is_not(None)
 
 
 @dataclass(frozen=True)
 class Draft:
     destination: str
+    kind: Kind
     fingerprint: str
     uid: str
     label: str
+    file: bytes = field(repr=False)
 
 
-def add_drafts(connection: Connection, series_id: int, drafts: Sequence[Draft]) -> None:
+def add_drafts(
+    connection: Connection, spool: Spool, series_id: int, drafts: Sequence[Draft]
+) -> None:
+    for uid, file in {draft.uid: draft.file for draft in drafts}.items():
+        spool.add_result(uid, file)
     for draft in drafts:
-        row = results.insert().values(**vars(draft), series_id=series_id, state=Delivery.DRAFT)
-        connection.execute(row)
+        values = {key: value for key, value in vars(draft).items() if key != "file"}
+        connection.execute(results.insert(), values | _new(series_id, Delivery.DRAFT))
 
 
-def discard_drafts(connection: Connection, series_id: int) -> Sequence[str]:
+def discard_drafts(connection: Connection, spool: Spool, series_id: int) -> None:
     own = results.delete().where(results.c.series_id == series_id)
     drafts = own.where(results.c.state == Delivery.DRAFT)
-    return connection.scalars(drafts.returning(results.c.uid)).all()
+    for uid in connection.scalars(drafts.returning(results.c.uid)).all():
+        spool.result(uid).unlink(missing_ok=True)
+
+
+def cancel(connection: Connection, series_id: int) -> int:
+    """Stop trying to deliver. Returns how many were on their way."""
+    own = results.update().where(results.c.series_id == series_id)
+    pending = own.where(results.c.state == Delivery.SENDING)
+    return connection.execute(pending.values(state=Delivery.CANCELLED)).rowcount
 
 
 def of_series(connection: Connection, series_id: int) -> Sequence[ResultRow]:
@@ -41,9 +58,42 @@ def published(connection: Connection, series_id: int) -> list[ResultRow]:
     return [row for row in of_series(connection, series_id) if row.state != Delivery.DRAFT]
 
 
+def pending(connection: Connection, series_id: int) -> list[ResultRow]:
+    return [row for row in of_series(connection, series_id) if row.state == Delivery.SENDING]
+
+
+def latest(rows: Iterable[ResultRow]) -> dict[tuple[str, str], ResultRow]:
+    """By destination and kind, of rows that come oldest first."""
+    return {(row.destination, row.kind): row for row in rows}
+
+
 def get(connection: Connection, result_id: int) -> ResultRow:
     return connection.execute(select(results).where(results.c.id == result_id)).one()
 
 
 def change(connection: Connection, result_id: int, **values: Any) -> None:
     connection.execute(results.update().where(results.c.id == result_id).values(values))
+
+
+def add_forward(connection: Connection, series_id: int, destination: str) -> ResultRow:
+    values = dict.fromkeys(("fingerprint", "uid", "label"), "") | _new(series_id, Delivery.SENDING)
+    row = results.insert().values(**values, destination=destination, kind=Kind.IMAGES)
+    return connection.execute(row.returning(results)).one()
+
+
+def forwarded_files(connection: Connection, result_id: int) -> set[str]:
+    own = select(forwarded.c.file).where(forwarded.c.result_id == result_id)
+    return set(connection.scalars(own))
+
+
+def add_forwarded(connection: Connection, result_id: int, files: Iterable[str]) -> None:
+    if new := set(files) - forwarded_files(connection, result_id):
+        connection.execute(forwarded.insert(), [{"result_id": result_id, "file": f} for f in new])
+
+
+def forget_forwarded(connection: Connection, result_id: int) -> None:
+    connection.execute(forwarded.delete().where(forwarded.c.result_id == result_id))
+
+
+def _new(series_id: int, state: Delivery) -> dict[str, Any]:
+    return {"series_id": series_id, "state": state}

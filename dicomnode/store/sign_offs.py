@@ -9,7 +9,8 @@ from sqlalchemy import Connection, Row, select
 from dicomnode.dicom.patient import Patient
 from dicomnode.signoff import rules
 from dicomnode.signoff.rules import Scan, SignOff, Standing, Statement
-from dicomnode.store.tables import audit, series, submissions
+from dicomnode.store import audit
+from dicomnode.store.tables import series, submissions
 from inference.refusal import Code
 
 Submission = Row[Any]
@@ -103,10 +104,10 @@ def with_models(entries: list[Entry]) -> list[Entry]:
     return list(usable.values())
 
 
-def settle(connection: Connection, patient_id: str, actor: str) -> int | None:
-    """Bring every standing up to date. If one changed, returns a sign-off of this patient."""
+def settle(connection: Connection, patient_id: str, actor: str) -> list[int]:
+    """Bring every standing up to date. Returns the sign-offs whose standing changed."""
     now = {sign_off.statement.id: sign_off for sign_off, _ in decided(connection, patient_id)}
-    changed = None
+    changed = []
     own = select(submissions).where(submissions.c.patient_id == patient_id)
     for row in connection.execute(own).all():
         sign_off = now.get(row.id)
@@ -116,17 +117,10 @@ def settle(connection: Connection, patient_id: str, actor: str) -> int | None:
             values = {"basis": sign_off.basis} if sign_off else {}
             ct_id = sign_off.scan.series_id if sign_off and sign_off.scan else row.ct_id
             change(connection, row.id, standing=standing, ct_id=ct_id, **values)
-            note(connection, row.id, standing, actor, values.get("basis", ""))
-            changed = row.id
+            about = {"sign_off_id": row.id, "series_id": ct_id}
+            audit.note(connection, standing, actor, values.get("basis", ""), **about)
+            changed.append(row.id)
     return changed
-
-
-def note(
-    connection: Connection, number: int | None, event: str, actor: str, detail: str = ""
-) -> None:
-    """The audit trail outlives a forgotten patient, so it must name none."""
-    values = {"sign_off_id": number, "event": event, "actor": actor, "detail": detail}
-    connection.execute(audit.insert().values(at=time.time(), **values))
 
 
 def recent_patients(connection: Connection, days: int) -> list[str]:

@@ -4,23 +4,68 @@ import hashlib
 import os
 import shutil
 import tempfile
+from contextlib import closing, suppress
 from pathlib import Path
 
 
+class Incoming:
+    """A file on its way in, which has no place in the spool until `keep_as` gives it one."""
+
+    def __init__(self, folder: Path, prefix: str) -> None:
+        descriptor, name = tempfile.mkstemp(prefix=prefix, dir=folder)
+        self.path, self.size = Path(name), 0
+        self._file = os.fdopen(descriptor, "wb")
+        self._hash = hashlib.sha256()
+
+    @property
+    def digest(self) -> str:
+        return self._hash.hexdigest()[:32]
+
+    def write(self, content: bytes) -> None:
+        self._file.write(content)
+        self._hash.update(content)
+        self.size += len(content)
+
+    def finish(self) -> None:
+        """Lets others read it, and starts the disk on it while they do."""
+        self._file.flush()
+        os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def keep_as(self, path: Path) -> None:
+        self._file.flush()
+        os.fsync(self._file.fileno())
+        self.path.replace(path)
+        sync(path.parent)
+
+    def close(self) -> None:
+        self.path.unlink(missing_ok=True)
+        # On a full disk, what is left in the buffer fails a second time.
+        with suppress(OSError):
+            self._file.close()
+
+
 class Spool:
-    def __init__(self, data_dir: Path) -> None:
+    """`owner` tells one process's unfinished files from another's."""
+
+    def __init__(self, data_dir: Path, owner: str = "") -> None:
+        self.root = data_dir
         self._received = data_dir / "received"
         self._results = data_dir / "results"
         self._partial = data_dir / "partial"
         self._patients = data_dir / "patients"
+        self._prefix = f"{owner}+"
 
     def prepare(self) -> None:
         """Make the folders, and drop files that a crash left unfinished and unacknowledged."""
         for folder in self._received, self._results, self._partial, self._patients:
             folder.mkdir(exist_ok=True)
-        sync(self._received.parent)
+        sync(self.root)
         for path in self._partial.iterdir():
-            path.unlink()
+            if path.name.startswith(self._prefix) or "+" not in path.name:
+                path.unlink(missing_ok=True)
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.root).free
 
     def open_series(self, series_id: int) -> None:
         self.folder(series_id).mkdir(exist_ok=True)
@@ -29,21 +74,39 @@ class Spool:
     def folder(self, series_id: int) -> Path:
         return self._received / str(series_id)
 
-    def add_instance(self, series_id: int, file: bytes) -> tuple[Path, bool]:
+    def last_series(self) -> int:
+        """The highest number that has files."""
+        numbers = [int(path.name) for path in self._received.glob("*") if path.name.isdecimal()]
+        return next(filter(self.instances, sorted(numbers, reverse=True)), 0)
+
+    def new_file(self) -> Incoming:
+        return Incoming(self._partial, self._prefix)
+
+    def add_instance(self, series_id: int, file: Incoming) -> tuple[Path, bool]:
         """The path, and False for a repeat. Named by content, no file overwrites another."""
-        path = self.folder(series_id) / f"{hashlib.sha256(file).hexdigest()[:32]}.dcm"
+        path = self.folder(series_id) / f"{file.digest}.dcm"
         new = not path.exists()
-        self._write(path, file)
+        file.keep_as(path)
         return path, new
 
     def instances(self, series_id: int) -> list[Path]:
         return sorted(self.folder(series_id).glob("*.dcm"))
 
+    def count(self, series_id: int) -> int:
+        with suppress(FileNotFoundError):
+            return len(os.listdir(self.folder(series_id)))  # noqa: PTH208
+        return 0
+
     def result(self, uid: str) -> Path:
         return self._results / f"{uid}.dcm"
 
-    def add_result(self, uid: str, file: bytes) -> None:
-        self._write(self.result(uid), file)
+    def result_uids(self) -> set[str]:
+        return {path.stem for path in self._results.glob("*.dcm")}
+
+    def add_result(self, uid: str, content: bytes) -> None:
+        with closing(self.new_file()) as file:
+            file.write(content)
+            file.keep_as(self.result(uid))
 
     def patient_model(self, folder: str) -> Path:
         return self._patients / folder
@@ -53,19 +116,6 @@ class Spool:
             if path.name != keep:
                 shutil.rmtree(path)
 
-    def _write(self, path: Path, content: bytes) -> None:
-        descriptor, name = tempfile.mkstemp(dir=self._partial)
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(descriptor)
-            Path(name).replace(path)
-        except OSError:
-            Path(name).unlink()
-            raise
-        sync(path.parent)
-
 
 def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
@@ -73,3 +123,14 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def copy_durably(source: Path, target: Path, mode: int = 0o600) -> str:
+    """A reader of the folder never sees half a file under its name. Returns its digest."""
+    with source.open("rb") as original, closing(Incoming(target.parent, ".")) as copy:
+        shutil.copyfileobj(original, copy)
+        # Windows shares have no modes to set.
+        with suppress(PermissionError):
+            copy.path.chmod(mode)
+        copy.keep_as(target)
+        return copy.digest

@@ -18,7 +18,12 @@ class State(StrEnum):
     REFUSED = "refused"
     FAILED = "failed"
     STORED = "stored"
+    CANCELLED = "cancelled"
     FORGOTTEN = "forgotten"
+    EXPIRED = "expired"
+
+
+ERASED = (State.FORGOTTEN, State.EXPIRED)
 
 
 class Delivery(StrEnum):
@@ -28,6 +33,15 @@ class Delivery(StrEnum):
     SENDING = "sending"
     DELIVERED = "delivered"
     SUPERSEDED = "superseded"
+    CANCELLED = "cancelled"
+
+
+class Kind(StrEnum):
+    """Of a result. IMAGES stands for the series' own files, and has no UID."""
+
+    RTSTRUCT = "rtstruct"
+    SEG = "seg"
+    IMAGES = "images"
 
 
 metadata = MetaData()
@@ -61,6 +75,8 @@ series = Table(
     Column("findings", JSON, nullable=False, default=[]),
     Column("organs", JSON, nullable=False, default={}),
     Column("timings", JSON, nullable=False, default={}),
+    Column("worker", Text),
+    Column("route", Text),
     # The number names the series' folder, so it must never be used twice.
     sqlite_autoincrement=True,
 )
@@ -80,13 +96,15 @@ arrivals = Table(
     Column("for_sign_off", Boolean, nullable=False, default=False),
     # A result for it has gone out.
     Column("answered", Boolean, nullable=False, default=False),
+    Column("called", Text, nullable=False, server_default=""),
+    Column("listener", Text, nullable=False, server_default="listener"),
 )
 
 images = Table(
     "images",
     metadata,
     Column("uid", Text, primary_key=True),
-    Column("series_id", ForeignKey("series.id"), nullable=False),
+    Column("series_id", ForeignKey("series.id"), nullable=False, index=True),
     Column("checksum", Text, nullable=False),
 )
 
@@ -98,13 +116,21 @@ results = Table(
     Column("destination", Text, nullable=False),
     # Of the slices, the model and the destination's styles.
     Column("fingerprint", Text, nullable=False),
-    Column("uid", Text, nullable=False),
+    Column("uid", Text, nullable=False, index=True),
     Column("label", Text, nullable=False),
-    Column("state", Text, nullable=False),
+    Column("state", Text, nullable=False, index=True),
     Column("attempts", Integer, nullable=False, default=0),
     Column("problem", Text),
     Column("delivered_at", Double),
+    Column("kind", Text, nullable=False, server_default="rtstruct"),
     sqlite_autoincrement=True,
+)
+
+forwarded = Table(
+    "forwarded",
+    metadata,
+    Column("result_id", Integer, ForeignKey("results.id"), primary_key=True),
+    Column("file", Text, primary_key=True),
 )
 
 submissions = Table(
@@ -143,6 +169,46 @@ audit = Table(
     Column("event", Text, nullable=False),
     Column("actor", Text, nullable=False),
     Column("detail", Text, nullable=False),
+    Column("series_id", Integer, index=True),
+)
+
+notices = Table(
+    "notices",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("at", Double, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("text", Text, nullable=False),
+    Column("series_id", Integer),
+    Column("revision", Integer),
+    # Of the next attempt to tell anyone. Empty once there is none to make.
+    Column("due_at", Double, index=True),
+    Column("attempts", Integer, nullable=False, default=0),
+    Column("emailed", Boolean, nullable=False, default=False),
+    Column("posted", Boolean, nullable=False, default=False),
+)
+
+leases = Table(
+    "leases",
+    metadata,
+    Column("title", Text, primary_key=True),
+    Column("until", Double, nullable=False),
+    Column("facts", JSON, nullable=False),
+)
+
+pairing = Table("pairing", metadata, Column("token", Text, primary_key=True))
+
+comparisons = Table(
+    "comparisons",
+    metadata,
+    # One organ of a sign-off, held against what the node had sent. It names no patient.
+    Column("id", Integer, primary_key=True),
+    Column("sign_off_id", Integer, nullable=False, index=True),
+    Column("series_id", Integer, nullable=False),
+    Column("at", Double, nullable=False, index=True),
+    Column("model", Text, nullable=False),
+    Column("organ", Text, nullable=False),
+    Column("figures", JSON, nullable=False),
 )
 
 seen_files = Table(

@@ -1,25 +1,27 @@
 """`dicomnode-finetune serve`: keeps each patient's model up to date with the sign-offs."""
 
 import hashlib
-import os
 import signal
 import time
 from pathlib import Path
 
 import structlog
-from sqlalchemy import exists, select
+from sqlalchemy import Connection, exists, select
 
-from dicomnode.config import Config, read_config
+from dicomnode import systemd
+from dicomnode.config import Config, Role, read_config
 from dicomnode.dicom.header import read_header
 from dicomnode.dicom.pixels import read_volume
 from dicomnode.dicom.stack import build_stack
 from dicomnode.jobs import runner
-from dicomnode.jobs.queue import EVERY_PATIENT, Job, Queue
+from dicomnode.jobs.queue import EVERY_PATIENT, Job, Queue, retry_after_s
 from dicomnode.logs import start_logging
+from dicomnode.operate import queue_of
+from dicomnode.periodic import Chore
 from dicomnode.rtstruct import signed
 from dicomnode.rtstruct.read import read_structure_set
 from dicomnode.signoff import rules
-from dicomnode.store import database, presence, sign_offs
+from dicomnode.store import audit, notices, presence, sign_offs
 from dicomnode.store.sign_offs import Entry
 from dicomnode.store.spool import Spool
 from dicomnode.store.tables import State, series
@@ -30,6 +32,8 @@ from inference.names import read_names
 from inference.refusal import Code, Refusal
 
 MOST_ATTEMPTS = 5
+# With no step of training for this long, systemd's watchdog is left to restart the sidecar.
+_HUNG_S = 3600
 
 log = structlog.get_logger()
 
@@ -38,32 +42,62 @@ def serve(config_path: Path) -> None:
     """Runs until SIGTERM or SIGINT, which must have been blocked before any thread started."""
     config = read_config(config_path)
     start_logging()
-    os.umask(0o077)
     read_names(config.adaptation.names)
-    queue = Queue(database.open_existing(config.node.data_dir))
-    with presence.occupy(config.node.data_dir, presence.SIDECAR):
-        runner.launch(queue.database, "sidecar", {Job.ADAPT: Sidecar(config_path, queue).adapt})
+    node, queue = config.node, queue_of(config)
+    sidecar = Sidecar(config_path, queue)
+    with presence.occupy(node, presence.SIDECAR):
+        jobs = runner.Runner(node, presence.SIDECAR, queue, {})
+        jobs.launch({Job.ADAPT: sidecar.adapt})
         log.info("sidecar-ready")
-        signal.sigwait({signal.SIGTERM, signal.SIGINT})
+        systemd.notify("READY=1")
+        tend = Chore("queue", jobs.tend)
+        while not signal.sigtimedwait({signal.SIGTERM, signal.SIGINT}, jobs.tend_every_s):
+            tend()
+            if not sidecar.hangs():
+                systemd.notify("WATCHDOG=1")
+        systemd.notify("STOPPING=1")
         runner.leave(0)
 
 
 class Sidecar:
     def __init__(self, config_path: Path, queue: Queue) -> None:
         self._config_path, self._queue = config_path, queue
+        self._progress_at: float | None = None
 
-    def adapt(self, number: int) -> None:
-        """`number` is any sign-off of the patient."""
+    def hangs(self) -> bool:
+        return time.monotonic() - (self._progress_at or time.monotonic()) > _HUNG_S
+
+    def adapt(self, number: int, attempts: int | None = None) -> None:
+        """`number` is any sign-off of the patient. `attempts` gives it one try more than that."""
         # Read afresh, so that the sidecar follows a node that restarted with another model.
         config = read_config(self._config_path)
-        with self._queue.database.connect() as connection:
+        with self._queue.transaction() as connection:
             if number == EVERY_PATIENT:
                 patients = sign_offs.recent_patients(connection, config.adaptation.window_days)
             else:
                 patients = [row.patient_id] if (row := sign_offs.get(connection, number)) else []
+                if row and row.attempts == attempts:
+                    sign_offs.change(connection, number, recipe=None)
         for patient_id in patients:
             while due := self._next_due(config, patient_id):
-                self._make(config, *due)
+                entry, _, recipe = due
+                spare = attempts if entry.row.id == number else None
+                self._progress_at = time.monotonic()
+                if entry.row.attempts < MOST_ATTEMPTS or entry.row.attempts == spare:
+                    self._make(config, *due)
+                else:
+                    self._set_aside(entry, recipe)
+                self._progress_at = None
+
+    def _set_aside(self, entry: Entry, recipe: str) -> None:
+        number, attempts = entry.row.id, entry.row.attempts
+        reason = f"{Code.WORKER_FAILED}: The sidecar stopped {attempts} times on it."
+        with self._queue.transaction() as connection:
+            sign_offs.change(connection, number, recipe=recipe, folder=None, reason=reason)
+            _note(connection, entry, "held", reason)
+            if wait_s := retry_after_s(attempts - MOST_ATTEMPTS):
+                self._queue.add(connection, Job.ADAPT, number, attempts, delay_s=wait_s)
+        log.error("held", sign_off=number, code=Code.WORKER_FAILED)
 
     def _next_due(self, config: Config, patient_id: str) -> tuple[Entry, Entry | None, str] | None:
         """The oldest sign-off whose model is out of date, the one it builds on, and its recipe."""
@@ -92,10 +126,6 @@ class Sidecar:
             sign_offs.change(connection, number, attempts=entry.row.attempts + 1)
         log.info("adapting", sign_off=number)
         try:
-            if entry.row.attempts >= MOST_ATTEMPTS:
-                raise Refusal(
-                    Code.WORKER_FAILED, f"The sidecar stopped {MOST_ATTEMPTS} times on it."
-                )
             earlier = spool.patient_model(parent.row.folder) if parent else None
             reason = self._learn(config, entry, spool.patient_model(str(folder)), earlier)
         except Refusal as refusal:
@@ -110,7 +140,7 @@ class Sidecar:
         with self._queue.transaction() as connection:
             values = {"recipe": recipe, "folder": folder, "reason": reason, "attempts": 0}
             if sign_offs.change(connection, number, **values, parent_id=parent and parent.row.id):
-                sign_offs.note(connection, number, outcome, "sidecar", reason.split(":")[0])
+                _note(connection, entry, outcome, reason)
             else:
                 folder = None
         spool.drop_patient_models(number, keep=folder)
@@ -132,17 +162,27 @@ class Sidecar:
         general = config.node.model[0]
         engine = Engine(general, config.node.device)
         adapter = Adapter(
-            general, engine, settings.method, settings.steps, lambda _: self._give_way()
+            general, engine, settings.method, settings.steps, lambda _: self._give_way(config)
         )
         before, after = adapter.adapt(volume, chosen, output, earlier)
         return f"Passed the gate: Dice {after:.2f} on altered scans, general model {before:.2f}"
 
-    def _give_way(self) -> None:
+    def _give_way(self, config: Config) -> None:
         """Low priority frees the CPU for a waiting CT, but only a pause frees the GPU."""
-        busy = select(exists().where(series.c.state == State.CONTOURING))
-        data_dir = Path(str(self._queue.database.url.database)).parent
+        here = series.c.worker == config.node.title(Role.WORKER)
+        busy = select(exists().where(series.c.state == State.CONTOURING, here))
         while True:
+            self._progress_at = time.monotonic()
             with self._queue.database.connect() as connection:
-                if not (connection.scalar(busy) and presence.is_running(data_dir)):
+                if not (connection.scalar(busy) and presence.is_running(config.node)):
                     return
             time.sleep(0.2)
+
+
+def _note(connection: Connection, entry: Entry, outcome: str, reason: str) -> None:
+    """The reason may quote the names of ROIs, so only its code leaves the node."""
+    code, number, ct = reason.split(":")[0], entry.row.id, entry.scan.series_id
+    audit.note(connection, outcome, "sidecar", code, sign_off_id=number, series_id=ct)
+    if outcome == "held":
+        text = f"Sign-off {number} made no model ({code}). See `dicomnode patients list`."
+        notices.add(connection, "sign-off held", text, series_id=ct)

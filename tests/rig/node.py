@@ -5,18 +5,23 @@ import json
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager
 
 from pydicom import dcmread, uid
 from pynetdicom import evt
+from pynetdicom.sop_class import Verification
 
 from dicomnode.config import read_config
 from dicomnode.network.entity import new_entity, tune_connection
 from dicomnode.status import read_status
+from dicomnode.store import presence
+from inference.manifest import STARTER_MODEL, read_manifest
 
 HOST = "127.0.0.1"
 PATIENCE_S = 240
+CLASSES = uid.RTStructureSetStorage, uid.CTImageStorage, uid.SegmentationStorage, Verification
 
 
 def dicomnode(*arguments, **options):
@@ -38,17 +43,23 @@ def eventually(test, explain=lambda: ""):
 
 
 class Tps:
-    """Stores what it is sent. `answers` are the statuses of its next replies; None aborts."""
+    """Stores what it is sent. `answers` are the statuses of its next replies; None aborts.
 
-    def __init__(self, syntaxes=None):
-        self.port, self.syntaxes = free_port(), syntaxes
+    An Event among them makes it hang until that is set.
+    """
+
+    def __init__(self, syntaxes=None, classes=CLASSES, tls=None):
+        self.port, self.syntaxes, self.classes, self.tls = free_port(), syntaxes, classes, tls
         self.offered, self.stored, self.answers = [], [], []
 
     def __enter__(self):
         self._entity = new_entity("TPS", PATIENCE_S)
-        self._entity.add_supported_context(uid.RTStructureSetStorage, self.syntaxes)
-        handlers = [(evt.EVT_C_STORE, self._store)]
-        self._entity.start_server((HOST, self.port), block=False, evt_handlers=handlers)
+        self._entity.maximum_associations = 100
+        for sop_class in self.classes:
+            self._entity.add_supported_context(sop_class, self.syntaxes)
+        handlers = [(evt.EVT_CONN_OPEN, tune_connection), (evt.EVT_C_STORE, self._store)]
+        address = HOST, self.port
+        self._entity.start_server(address, False, self.tls, evt_handlers=handlers)
         return self
 
     def __exit__(self, *_):
@@ -58,6 +69,9 @@ class Tps:
         file = event.encoded_dataset()
         self.offered.append(file)
         status = self.answers.pop(0) if self.answers else 0
+        if isinstance(status, threading.Event):
+            status.wait(PATIENCE_S)
+            return 0xA700
         if status is None:
             event.assoc.abort()
         elif status in (0, 0xB000):
@@ -75,6 +89,9 @@ class Node:
         self.port, self.path, self.log_path = free_port(), folder / "node.toml", folder / "log"
         self.data_dir = folder / "data"
         keys = {"port": self.port, "data_dir": "data", "device": "cpu", "quiet_s": 2} | keys
+        model = folder / keys["model"] if "model" in keys else STARTER_MODEL
+        if model.exists():
+            keys.setdefault("commissioned", [read_manifest(model).digest])
         peers = [{"ae_title": title, "host": HOST, "send_to": ["TPS"]} for title in senders]
         peers.append({"ae_title": "TPS", "host": HOST, "port": tps_port})
         tables = [("[node]", keys), *(("[[peers]]", peer) for peer in peers)]
@@ -86,11 +103,22 @@ class Node:
         self.path.write_text("\n".join([*lines, extra]))
 
     def __enter__(self):
+        self.start()
+        self.until(self.is_ready)
+        return self
+
+    def start(self, **options):
         with self.log_path.open("a") as log:
             command = [sys.executable, "-m", "dicomnode", "serve", "--config", self.path]
-            self.process = subprocess.Popen(command, stderr=log)
-        self.until(lambda: self.status()["model"])
-        return self
+            self.process = subprocess.Popen(command, stderr=log, **options)
+
+    def is_ready(self):
+        note = presence.read_note(self.config.node)
+        return note and note.pid == self.process.pid
+
+    @property
+    def config(self):
+        return read_config(self.path)
 
     def __exit__(self, *_):
         self.process.terminate()
@@ -100,7 +128,7 @@ class Node:
         return self.log_path.read_text()
 
     def status(self):
-        return read_status(read_config(self.path), 1000, False)
+        return read_status(self.config, 1000, False)
 
     def until(self, test):
         def while_alive():
@@ -119,12 +147,14 @@ class Node:
     def command(self, *arguments):
         return dicomnode(*arguments, "--config", self.path)
 
-    def associate(self, slices, sender="CT", called="DICOMNODE"):
+    def associate(self, slices, sender="CT", called="DICOMNODE", port=None, **options):
         entity = new_entity(sender, PATIENCE_S)
         for kind in {(one.SOPClassUID, one.file_meta.TransferSyntaxUID) for one in slices}:
             entity.add_requested_context(*kind)
         handlers = [(evt.EVT_CONN_OPEN, tune_connection)]
-        return entity.associate(HOST, self.port, ae_title=called, evt_handlers=handlers)
+        return entity.associate(
+            HOST, port or self.port, ae_title=called, evt_handlers=handlers, **options
+        )
 
     @contextmanager
     def sending(self, slices, sender="CT", called="DICOMNODE"):

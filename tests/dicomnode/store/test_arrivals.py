@@ -2,7 +2,7 @@ import pytest
 
 from dicomnode.completeness import Ending
 from dicomnode.store import arrivals
-from dicomnode.store.database import migrate, open_database
+from dicomnode.store.database import migrate, open_sqlite
 
 
 @pytest.mark.parametrize(
@@ -12,13 +12,12 @@ from dicomnode.store.database import migrate, open_database
 def test_a_peer_that_adds_to_a_finished_series_is_known_to_split(
     tmp_path, first_ending, new_in_second, splits
 ):
-    database = open_database(tmp_path)
+    database = open_sqlite(tmp_path / "db")
     migrate(database)
     with database.begin() as connection:
         for ending, new in (first_ending, 5), (Ending.RELEASED, new_in_second):
-            tally = arrivals.open_arrival(
-                connection, arrivals.Subject("1.2", "CT", "", ""), "CT", 0
-            )
+            subject, origin = arrivals.Subject("1.2", "CT", "", ""), arrivals.Origin("CT")
+            tally = arrivals.open_arrival(connection, subject, origin, "listener", 0)
             tally.new = new
             assert arrivals.close_arrival(connection, tally, ending, on_disk=5)
         assert arrivals.has_split_lately(connection, "CT") is splits

@@ -2,7 +2,7 @@ from pydicom import uid
 from pynetdicom import build_context
 from pynetdicom.sop_class import PatientRootQueryRetrieveInformationModelFind
 
-from dicomnode.network.admission import contexts_for
+from dicomnode.network.negotiation import contexts_for
 
 
 def test_a_caller_is_never_asked_for_lossy_data_if_it_has_better():

@@ -1,0 +1,100 @@
+"""Writing a DICOM Segmentation, for viewers and research tools that prefer masks to contours."""
+
+import io
+import warnings
+from collections.abc import Mapping
+from importlib.metadata import version
+
+import highdicom
+import numpy as np
+from highdicom.color import CIELabColor
+from highdicom.seg import Segmentation, SegmentDescription
+from highdicom.sr import CodedConcept
+from pydicom import Dataset, uid
+
+from dicomnode.dicom.files import damage_refused, read_dataset
+from dicomnode.dicom.stack import Stack
+from dicomnode.rtstruct.style import RoiStyle, fma_id, usual_colour
+from inference.geometry import Array
+from inference.panel import Result
+from inference.patient.record import Look
+
+_ANATOMY = CodedConcept("123037004", "SCT", "Anatomical Structure")
+_ARTIFICIAL_INTELLIGENCE = CodedConcept("123110", "DCM", "Artificial Intelligence")
+# Type 2, so scanners may leave them empty, but some leave them out.
+_NEEDED = (
+    *("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber"),
+    *("StudyID", "StudyDate", "StudyTime", "ReferringPhysicianName", "PositionReferenceIndicator"),
+)
+
+# Its warnings quote patients' names.
+warnings.filterwarnings("ignore", module=r"highdicom\.|dicomnode\.dicom\.seg")
+
+
+def write_segmentation(
+    stack: Stack, found: Result, label: str, styles: Mapping[str, RoiStyle]
+) -> tuple[str, bytes]:
+    """A new SOP Instance UID, and the file. Each organ has a frame on each slice that it is in."""
+    with damage_refused(stack.header.path):
+        paths = dict.fromkeys(header.path for header, _ in stack.images)
+        sources = [_source(read_dataset(path)) for path in paths]
+        segmentation = Segmentation(
+            sources,
+            _voxels(found, stack, sources),
+            "BINARY",
+            [_segment(number, organ, found, styles) for number, organ in enumerate(found.masks, 1)],
+            series_instance_uid=uid.generate_uid(None),
+            series_number=901,
+            sop_instance_uid=uid.generate_uid(None),
+            instance_number=1,
+            manufacturer="dicomnode",
+            manufacturer_model_name="dicomnode",
+            software_versions=version("dicomnode"),
+            device_serial_number="0",
+            series_description=f"dicomnode {label}",
+            content_label=label.upper().replace(" ", "_"),
+            content_description="Automatic contours: review before use",
+        )
+        file = io.BytesIO()
+        segmentation.save_as(file, enforce_file_format=True)
+    return segmentation.SOPInstanceUID, file.getvalue()
+
+
+def _source(dataset: Dataset) -> Dataset:
+    for keyword in _NEEDED:
+        dataset.setdefault(keyword, "")
+    return dataset
+
+
+def _voxels(found: Result, stack: Stack, sources: list[Dataset]) -> Array:
+    """(frame, row, column, segment), in the order of the sources' frames.
+
+    In memory the segments come first, so the slices that an organ is not in are never touched.
+    """
+    grid = found.geometry
+    frames = int(sources[0].get("NumberOfFrames") or 1)
+    # An Enhanced CT keeps its frames in any order.
+    places = [frame.index if frames > 1 else z for z, (_, frame) in enumerate(stack.images)]
+    voxels = np.zeros((len(found.masks), max(frames, len(places)), grid.rows, grid.columns), "u1")
+    for segment, mask in zip(voxels, found.masks.values(), strict=True):
+        segment[places[mask.box[0]], mask.box[1], mask.box[2]] = mask.voxels
+    return np.moveaxis(voxels, 0, -1)
+
+
+def _segment(
+    number: int, organ: str, found: Result, styles: Mapping[str, RoiStyle]
+) -> SegmentDescription:
+    style, look = styles.get(organ, RoiStyle()), found.looks.get(organ, Look(name=organ))
+    name = style.name or (look.name if look.name.isascii() else organ)
+    code = fma_id(organ)
+    return SegmentDescription(
+        number,
+        name.encode("ascii", "replace").decode()[:64],
+        _ANATOMY,
+        CodedConcept(str(code), "FMA", organ) if code else _ANATOMY,
+        "AUTOMATIC",
+        highdicom.AlgorithmIdentificationSequence(
+            "dicomnode", _ARTIFICIAL_INTELLIGENCE, found.drawn_by[organ][-64:]
+        ),
+        display_color=CIELabColor.from_rgb(*(style.colour or look.colour or usual_colour(organ))),
+    )

@@ -1,0 +1,90 @@
+"""From an association request to its answer."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from pydicom import uid
+from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID, pdu, pdu_primitives
+from pynetdicom.presentation import PresentationContext, build_context, negotiate_as_acceptor
+from pynetdicom.service_class import StorageServiceClass, VerificationServiceClass
+from pynetdicom.sop_class import uid_to_service_class
+
+from dicomnode.dicom.suitability import LOSSLESS_SYNTAXES
+from dicomnode.network.entity import MAX_PDU_BYTES
+from dicomnode.network.wire import ProtocolError
+
+APPLICATION_CONTEXT = uid.UID("1.2.840.10008.3.1.1.1")
+
+
+@dataclass(frozen=True)
+class Offer:
+    """`acceptance` is the A-ASSOCIATE-AC, and `syntaxes` has the contexts that it accepts."""
+
+    syntaxes: Mapping[int, str]
+    acceptance: bytes
+
+
+def titles_of(request: bytes) -> tuple[str, str]:
+    """Calling and called. They have fixed places, so a stranger's request is never parsed."""
+    calling, called = (
+        field.decode("ascii", "replace") for field in (request[26:42], request[10:26])
+    )
+    return calling.strip(" \0"), called.strip(" \0")
+
+
+# A sender of one slice per association makes the same request each time, with up to 128 contexts.
+@lru_cache(maxsize=64)
+def offer_for(request: bytes) -> Offer:
+    try:
+        parsed = pdu.A_ASSOCIATE_RQ()
+        parsed.decode(request)
+        proposed = parsed.to_primitive().presentation_context_definition_list
+        contexts, _ = negotiate_as_acceptor(proposed, contexts_for(proposed))
+        acceptance = _acceptance(*titles_of(request), contexts)
+    except Exception as error:  # What pynetdicom raises on bad bytes shares no narrower base.
+        raise ProtocolError("a malformed association request") from error
+    syntaxes = {c.context_id or 0: c.transfer_syntax[0] for c in contexts if c.result == 0}
+    return Offer(syntaxes, acceptance)
+
+
+def rejection(result: int, source: int, reason: int) -> bytes:
+    """PS3.8 table 9-21."""
+    answer = pdu_primitives.A_ASSOCIATE()
+    answer.result, answer.result_source, answer.diagnostic = result, source, reason
+    return pdu.A_ASSOCIATE_RJ(answer).encode()
+
+
+def contexts_for(requested: Sequence[PresentationContext]) -> list[PresentationContext]:
+    """Any standard storage class, so that what cannot be contoured is kept and explained.
+
+    The caller's order holds, except that it is never asked for lossy data if it has better.
+    """
+    offers: dict[uid.UID, dict[uid.UID, None]] = {}
+    for context in requested:
+        if is_served(sop_class := context.abstract_syntax or uid.UID("")):
+            known = [syntax for syntax in context.transfer_syntax if syntax.is_transfer_syntax]
+            offers.setdefault(sop_class, {}).update(dict.fromkeys(known))
+    return [
+        build_context(sop_class, sorted(syntaxes, key=lambda one: one not in LOSSLESS_SYNTAXES))
+        for sop_class, syntaxes in offers.items()
+        if syntaxes
+    ]
+
+
+def is_served(sop_class: str) -> bool:
+    return uid_to_service_class(sop_class) in (StorageServiceClass, VerificationServiceClass)
+
+
+def _acceptance(calling: str, called: str, contexts: list[PresentationContext]) -> bytes:
+    length = pdu_primitives.MaximumLengthNotification()
+    length.maximum_length_received = MAX_PDU_BYTES
+    implementation = pdu_primitives.ImplementationClassUIDNotification()
+    implementation.implementation_class_uid = PYNETDICOM_IMPLEMENTATION_UID
+    answer = pdu_primitives.A_ASSOCIATE()
+    answer.application_context_name = APPLICATION_CONTEXT
+    answer.calling_ae_title, answer.called_ae_title = calling, called
+    answer.result, answer.result_source = 0, 1
+    answer.presentation_context_definition_results_list = contexts
+    answer.user_information = [length, implementation]
+    return pdu.A_ASSOCIATE_AC(answer).encode()

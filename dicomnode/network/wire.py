@@ -1,0 +1,92 @@
+"""The acceptor's side of the DICOM upper layer (PS3.8 section 9), on one blocking socket.
+
+pynetdicom negotiates, but does not carry the data: it polls with two threads for each association,
+takes three times as long over a slice, and holds a whole instance in memory.
+"""
+
+import socket
+import struct
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import NamedTuple
+
+_PDU = struct.Struct(">BxI")
+_PDV = struct.Struct(">IBB")
+_COMMAND, _LAST = 1, 2
+_CHUNK_BYTES = 2**20
+_MAX_REQUEST_BYTES = 2**19
+
+
+class Pdu(IntEnum):
+    ASSOCIATE = 1
+    DATA = 4
+    RELEASE = 5
+    RELEASED = 6
+    ABORT = 7
+
+
+class ProtocolError(ConnectionError):
+    """The peer does not speak DICOM, or not the part of it that the node does."""
+
+
+class Fragment(NamedTuple):
+    context_id: int
+    is_command: bool
+    is_last: bool
+    content: bytes
+
+
+class Wire:
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection, self._reader = connection, connection.makefile("rb")
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def request(self) -> bytes:
+        """The whole A-ASSOCIATE-RQ."""
+        kind, length = _PDU.unpack(start := self._read(_PDU.size))
+        if kind != Pdu.ASSOCIATE or length > _MAX_REQUEST_BYTES:
+            raise ProtocolError("this is no association request")
+        return start + self._read(length)
+
+    def fragments(self) -> Iterator[Fragment]:
+        """Up to the release request. Some senders put a whole image into one PDU."""
+        while True:
+            # A sender without TCP_NODELAY would wait 40 ms for each delayed acknowledgement.
+            self._connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+            kind, left = _PDU.unpack(self._read(_PDU.size))
+            if kind == Pdu.RELEASE:
+                self._read(4)
+                return
+            if kind == Pdu.ABORT:
+                raise ConnectionAbortedError
+            if kind != Pdu.DATA:
+                raise ProtocolError(f"an unexpected PDU of type {kind}")
+            while left:
+                length, context_id, flags = _PDV.unpack(self._read(_PDV.size))
+                if length < 2 or (left := left - 4 - length) < 0:
+                    raise ProtocolError("a fragment does not fit its PDU")
+                yield from self._chunks(length - 2, context_id, flags)
+
+    def send(self, pdu: bytes) -> None:
+        self._connection.sendall(pdu)
+
+    def send_command(self, context_id: int, command: bytes) -> None:
+        start = _PDV.pack(len(command) + 2, context_id, _COMMAND | _LAST)
+        self.send(_PDU.pack(Pdu.DATA, len(start) + len(command)) + start + command)
+
+    def send_ending(self, kind: Pdu) -> None:
+        self.send(_PDU.pack(kind, 4) + bytes(4))
+
+    def _chunks(self, size: int, context_id: int, flags: int) -> Iterator[Fragment]:
+        for start in range(0, size or 1, _CHUNK_BYTES):
+            content = self._read(min(size - start, _CHUNK_BYTES))
+            is_last = bool(flags & _LAST) and start + len(content) == size
+            yield Fragment(context_id, bool(flags & _COMMAND), is_last, content)
+
+    def _read(self, size: int) -> bytes:
+        if len(content := self._reader.read(size)) < size:
+            raise ConnectionResetError
+        return content

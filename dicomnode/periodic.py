@@ -1,0 +1,49 @@
+"""Chores that go on through outages."""
+
+import threading
+from collections.abc import Callable
+
+import structlog
+
+from dicomnode.logs import fault_of
+from dicomnode.store.database import UNAVAILABLE, explain
+from inference.refusal import Refusal
+
+log = structlog.get_logger()
+
+
+class Chore:
+    """A problem is logged when it first shows, not at every turn."""
+
+    def __init__(self, name: str, action: Callable[[], object]) -> None:
+        self._name, self._action = name, action
+        self._problem: dict[str, str] = {}
+
+    def __call__(self) -> None:
+        before, self._problem = self._problem, {}
+        try:
+            self._action()
+        except (OSError, *UNAVAILABLE) as error:
+            self._problem = {"error": explain(error)}
+        except Refusal:
+            raise
+        except (
+            Exception
+        ) as error:  # A thread that ended here would leave its chore undone for good.
+            self._problem = fault_of(error)
+        if self._problem and self._problem != before:
+            log.error("chore-failed", chore=self._name, **self._problem)
+
+
+def in_background(
+    name: str, action: Callable[[], object], every_s: float, stop: threading.Event
+) -> None:
+    """The thread is not waited for: a share that hangs must not keep the node from stopping."""
+    chore = Chore(name, action)
+
+    def repeat() -> None:
+        chore()
+        while not stop.wait(every_s):
+            chore()
+
+    threading.Thread(target=repeat, name=name, daemon=True).start()

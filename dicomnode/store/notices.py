@@ -1,0 +1,61 @@
+"""What people must be told, kept until they have been."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Row, exists, select
+
+from dicomnode.store.tables import notices
+
+Notice = Row[Any]
+
+_LONGEST_RETRY_S = 600
+_GIVE_UP_S = 7 * 86400
+
+
+def add(
+    connection: Connection,
+    kind: str,
+    text: str,
+    *,
+    series_id: int | None = None,
+    revision: int | None = None,
+    due_at: float = 0,
+) -> None:
+    """One with a `revision` is dropped if the series has moved on by the time that it is due."""
+    now = time.time()
+    about = {"series_id": series_id, "revision": revision}
+    row = notices.insert().values(at=now, kind=kind, text=text, due_at=max(due_at, now), **about)
+    connection.execute(row)
+
+
+def add_rarely(connection: Connection, kind: str, text: str) -> None:
+    """For a fault that lasts: once an hour."""
+    same = notices.c.kind == kind, notices.c.text == text, notices.c.at > time.time() - 3600
+    if not connection.scalar(select(exists().where(*same))):
+        add(connection, kind, text)
+
+
+def due(connection: Connection) -> Sequence[Notice]:
+    query = select(notices).where(notices.c.due_at <= time.time())
+    return connection.execute(query.order_by(notices.c.due_at).limit(20)).all()
+
+
+def claim(connection: Connection, notice: Notice, patience_s: float) -> bool:
+    """False if another host has it. If this one dies, it is due again after `patience_s`."""
+    own = notices.update().where(notices.c.id == notice.id, notices.c.due_at == notice.due_at)
+    return bool(connection.execute(own.values(due_at=time.time() + patience_s)).rowcount)
+
+
+def record(connection: Connection, notice: Notice, *, emailed: bool, posted: bool) -> None:
+    now = time.time()
+    done = (emailed and posted) or now > notice.at + _GIVE_UP_S
+    due_at = None if done else now + min(2 ** min(notice.attempts, 10), _LONGEST_RETRY_S)
+    values = {"emailed": emailed, "posted": posted, "attempts": notice.attempts + 1}
+    own = notices.update().where(notices.c.id == notice.id)
+    connection.execute(own.values(due_at=due_at, **values))
+
+
+def drop(connection: Connection, notice: Notice) -> None:
+    connection.execute(notices.delete().where(notices.c.id == notice.id))

@@ -1,0 +1,36 @@
+"""A data folder and its database belong together.
+
+Series are filed by number, so with another database one patient's slices would join another's.
+"""
+
+import secrets
+
+from sqlalchemy import Connection, func, select
+
+from dicomnode.store.spool import Spool, sync
+from dicomnode.store.tables import pairing, series
+from inference.refusal import Code, Refusal
+
+FILE_NAME = "pairing"
+
+
+def check(connection: Connection, spool: Spool) -> None:
+    """Pairs the two if they are new to each other and agree."""
+    path = spool.root / FILE_NAME
+    token = connection.scalar(select(pairing.c.token))
+    if token and not (path.exists() and path.read_text() == token):
+        raise Refusal(
+            Code.INVALID_CONFIG,
+            f"{spool.root} is not this database's data folder. Is the share mounted?",
+        )
+    if spool.last_series() > (connection.scalar(select(func.max(series.c.id))) or 0):
+        raise Refusal(
+            Code.INVALID_CONFIG,
+            f"{spool.root} holds series that the database does not know. Give the database that "
+            "belongs to it, or move both with `dicomnode backup` and `dicomnode restore`.",
+        )
+    if not token:
+        path.write_text(token := secrets.token_hex(16))
+        sync(path)
+        sync(spool.root)
+        connection.execute(pairing.insert().values(token=token))
