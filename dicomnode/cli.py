@@ -9,8 +9,11 @@ from typer import Argument, Option
 from dicomnode import console
 from dicomnode.console import DEFAULT_CONFIG, ConfigFile
 from dicomnode.evaluation.command import evaluate
+from dicomnode.monitoring.command import monitor
 from dicomnode.operations import commands as operations
 from dicomnode.signoff import commands
+from dicomnode.study.commands import studies
+from dicomnode.web.commands import users
 from inference.device import Device
 from inference.refusal import Refusal
 
@@ -88,6 +91,9 @@ for command in (
 app.add_typer(operations.jobs, name="jobs")
 app.command()(commands.sign_off)
 app.add_typer(commands.patients, name="patients")
+app.command()(monitor)
+app.add_typer(users, name="users")
+app.add_typer(studies, name="studies")
 
 
 def main() -> None:

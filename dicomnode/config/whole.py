@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from dicomnode.config import sections
 from dicomnode.config.sections import HotFolder, OutFolder, Peer, Route
 from dicomnode.config.values import nearest
+from dicomnode.monitoring.settings import Monitoring
 
 
 class Config(sections.Section):
@@ -25,6 +26,7 @@ class Config(sections.Section):
     metrics: sections.Metrics | None = None
     web: sections.Web | None = None
     adaptation: sections.Adaptation = Field(default={}, validate_default=True)
+    monitoring: Monitoring = Field(default={}, validate_default=True)
 
     @property
     def sources(self) -> tuple[Peer | HotFolder, ...]:

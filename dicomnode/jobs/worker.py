@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from dicomnode.jobs.drafting import Drafter, Panels
 from dicomnode.jobs.queue import EVERY_PATIENT, Job, Queue
 from dicomnode.jobs.read_ahead import ReadAhead
 from dicomnode.jobs.reviewing import Reviewer
+from dicomnode.monitoring.comparing import compare
 from dicomnode.periodic import in_background
 from dicomnode.store import presence, sign_offs
 from dicomnode.store.database import open_database
@@ -74,6 +76,7 @@ def _launch(config: Config, panels: Panels, read_ahead: ReadAhead, info: WorkerI
         Job.PUBLISH: deliverer.publish,
         Job.SEND: deliverer.send,
         Job.REVIEW: Reviewer(spool, queue).review,
+        Job.COMPARE: partial(compare, config, queue),
     }
     jobs = runner.Runner(node, Role.WORKER, queue, vars(info))
     jobs.launch(actions)

@@ -79,7 +79,7 @@ def forget(
     issuer: Issuer = None,
     yes: Annotated[bool, Option("--yes", help="Do not ask.")] = False,
 ) -> None:
-    """Delete a patient's scans, results and models from the node."""
+    """Delete a patient's scans, results and models from the node, and from its studies."""
     from dicomnode.config import read_config
     from dicomnode.signoff import operator
 

@@ -20,6 +20,7 @@ from dicomnode.store import audit, database, erasing, sign_offs, tables
 from dicomnode.store.arrivals import Origin
 from dicomnode.store.spool import Spool
 from dicomnode.store.tables import State, series, submissions
+from dicomnode.study.folder import leave_studies
 from inference.refusal import Code, Refusal
 
 _FORGOTTEN = "patient forgotten"
@@ -93,8 +94,10 @@ def export(config: Config, output: Path) -> int:
     return len(rows)
 
 
-def roll_back(config: Config, patient_id: str, issuer: str | None, actor: str) -> int:
-    """Withdraw the patient's latest sign-off. Returns its number."""
+def roll_back(
+    config: Config, patient_id: str, issuer: str | None, actor: str, expected: int | None = None
+) -> int:
+    """Withdraw the patient's latest sign-off, unless another is `expected`. Returns its number."""
     queue = queue_of(config)
     with queue.transaction() as connection:
         own = set(
@@ -108,6 +111,9 @@ def roll_back(config: Config, patient_id: str, issuer: str | None, actor: str) -
         if not left:
             raise Refusal(Code.INVALID_INPUT, "That patient has no sign-off in force.")
         latest, row = left[-1]
+        if expected not in (None, row.id):
+            reason = f"Sign-off {expected} is no longer the latest in force. Look again."
+            raise Refusal(Code.INVALID_INPUT, reason)
         # The same structure set may have come by more than one way.
         for other, _ in left:
             if (other.statement.uid, other.statement.dated) == (
@@ -120,13 +126,17 @@ def roll_back(config: Config, patient_id: str, issuer: str | None, actor: str) -
 
 
 def forget(config: Config, patient_id: str, issuer: str | None) -> int:
-    """Delete the patient's scans, results and models. Returns the number of series."""
+    """Delete the patient's scans, results, models and part in studies. Counts the series."""
     queue, spool = queue_of(config), Spool(config.node.data_dir)
     with queue.transaction() as connection:
         audit.note(connection, _FORGOTTEN, this_user())
+        known = connection.scalar(select(series.c.id).where(series.c.patient_id == patient_id))
+        if not known and leave_studies(config.node.data_dir, patient_id):
+            return 0
         rows = connection.execute(select(series).where(_of(connection, patient_id, issuer))).all()
         if any(row.state in (State.RECEIVING, State.CONTOURING) for row in rows):
             raise Refusal(Code.INVALID_INPUT, "The node is busy with that patient. Try again soon.")
+        leave_studies(config.node.data_dir, patient_id)
         for row in rows:
             erasing.erase(connection, spool, row.id, State.FORGOTTEN, this_user())
         erasing.drop_stray_results(connection, spool)

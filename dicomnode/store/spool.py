@@ -125,6 +125,12 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def write_durably(path: Path, content: bytes) -> None:
+    with closing(Incoming(path.parent, ".")) as file:
+        file.write(content)
+        file.keep_as(path)
+
+
 def copy_durably(source: Path, target: Path, mode: int = 0o600) -> str:
     """A reader of the folder never sees half a file under its name. Returns its digest."""
     with source.open("rb") as original, closing(Incoming(target.parent, ".")) as copy:

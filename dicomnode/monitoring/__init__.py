@@ -1,0 +1,1 @@
+"""Monitoring: how much clinicians edit what the node sent, and whether that drifts."""

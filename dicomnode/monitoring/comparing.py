@@ -1,0 +1,116 @@
+"""The compare job: hold a sign-off against what the node had sent for its CT."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import structlog
+from sqlalchemy import Connection, select
+
+from dicomnode.config import Config
+from dicomnode.dicom.header import read_header
+from dicomnode.dicom.stack import build_stack
+from dicomnode.jobs.queue import Queue
+from dicomnode.monitoring.alerts import watch
+from dicomnode.monitoring.edits import measure_edits, read_sent
+from dicomnode.monitoring.records import ADAPTED
+from dicomnode.rtstruct.read import read_structure_set
+from dicomnode.rtstruct.style import RoiStyle, overlaid
+from dicomnode.signoff.rules import Standing
+from dicomnode.store import audit, results, sign_offs
+from dicomnode.store.ledger import SeriesRow
+from dicomnode.store.results import ResultRow
+from dicomnode.store.sign_offs import Submission
+from dicomnode.store.spool import Spool
+from dicomnode.store.tables import Kind, comparisons, series, submissions
+from inference.names import read_names
+from inference.refusal import Code, Refusal
+
+log = structlog.get_logger()
+
+
+def compare(config: Config, queue: Queue, number: int) -> None:
+    """Safe to run twice, and in any order: only a CT's current sign-off keeps its figures."""
+    with queue.database.connect() as connection:
+        row = sign_offs.get(connection, number)
+        if row is None or row.ct_id is None:
+            return
+        ct = connection.execute(select(series).where(series.c.id == row.ct_id)).one()
+        sent = results.published(connection, ct.id)
+        due = _is_due(connection, number)
+    found, fault = [], None
+    try:
+        found = _measure(config, row, ct, sent) if due else []
+    except (Refusal, OSError) as error:
+        fault = error.code if isinstance(error, Refusal) else Code.DAMAGED_FILE
+        log.warning("not-compared", sign_off=number, code=fault)
+    about = {"sign_off_id": number, "series_id": ct.id}
+    with queue.transaction() as connection:
+        ended = select(submissions.c.id).where(
+            submissions.c.patient_id == row.patient_id, submissions.c.standing != Standing.CURRENT
+        )
+        connection.execute(comparisons.delete().where(comparisons.c.sign_off_id.in_(ended)))
+        if fault:
+            audit.note(connection, "not compared", "monitoring", fault, **about)
+        elif found and _is_due(connection, number):
+            # Those of a sign-off whose own files have expired have no standing to go by.
+            connection.execute(comparisons.delete().where(comparisons.c.series_id == ct.id))
+            rows = [one | about | {"at": row.received_at} for one in found]
+            connection.execute(comparisons.insert(), rows)
+            audit.note(connection, "compared", "monitoring", f"{len(rows)} organs", **about)
+            watch(connection, queue, config.monitoring)
+
+
+def _is_due(connection: Connection, number: int) -> bool:
+    row = sign_offs.get(connection, number)
+    done = connection.scalar(select(comparisons.c.id).where(comparisons.c.sign_off_id == number))
+    return row is not None and row.standing == Standing.CURRENT and done is None
+
+
+def _measure(
+    config: Config, row: Submission, ct: SeriesRow, published: list[ResultRow]
+) -> list[dict[str, Any]]:
+    spool = Spool(config.node.data_dir)
+    if (result := _starting_point(spool, row, published)) is None:
+        return []
+    if not (paths := spool.instances(ct.id)):
+        raise Refusal(Code.INVALID_INPUT, "Its CT is gone.")
+    geometry = build_stack([read_header(path) for path in paths], force=True).geometry
+    names = read_names(config.adaptation.names)
+    sent = read_sent(spool.result(result.uid), _styles(config, ct, result.destination), names)
+    rois = read_structure_set(spool.folder(row.series_id) / row.file).rois
+    signed = [roi for roi in rois if roi.frame_of_reference_uid in ("", ct.frame_uid)]
+    named = {organ for roi in signed if (organ := names.organ(roi.name))}
+    lacking = {o for o in named - sent.keys() if any(f.startswith(f"{o} ") for f in ct.findings)}
+    # A patient's own model draws whatever was signed off, under a name that may be anyone's.
+    models = {
+        organ: _model(one.model)
+        for organ, one in sent.items()
+        if _model(one.model) != ADAPTED or names.organ(organ)
+    }
+    ours = {organ: sent[organ].roi for organ in models}
+    usual = _model((ct.model or "").split(" + ")[0])
+    edits = measure_edits(ours, signed, lacking, geometry, names, config.monitoring.tolerance_mm)
+    return [{"organ": o, "model": models.get(o, usual), "figures": own} for o, own in edits]
+
+
+def _starting_point(spool: Spool, row: Submission, published: list[ResultRow]) -> ResultRow | None:
+    """The last structure set delivered before the sign-off; to the system that signed, if any."""
+    delivered = [one for one in published if one.kind == Kind.RTSTRUCT and one.delivered_at]
+    delivered.sort(key=lambda one: (one.destination == row.sender, one.id), reverse=True)
+    return next((one for one in delivered if _precedes(spool.result(one.uid), one, row)), None)
+
+
+def _precedes(path: Path, result: ResultRow, row: Submission) -> bool:
+    # Sending it again moves the time of delivery, but not the time in the file.
+    came = f"{datetime.fromtimestamp(row.received_at):%Y%m%d%H%M%S}"
+    return result.delivered_at <= row.received_at or read_structure_set(path).written[:14] < came
+
+
+def _styles(config: Config, ct: SeriesRow, destination: str) -> dict[str, RoiStyle]:
+    own = config.destinations[destination].rois if destination in config.destinations else {}
+    return overlaid(own, next((r.rois for r in config.routes if r.name == ct.route), {}))
+
+
+def _model(drawn_by: str) -> str:
+    return ADAPTED if drawn_by.startswith("patient ") else drawn_by

@@ -1,0 +1,1 @@
+"""Blinded review: observers judge contours without knowing who drew them (Kim et al., 2021)."""

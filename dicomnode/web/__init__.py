@@ -1,0 +1,1 @@
+"""The web page: the queue, contours over the CT, patients, monitoring and blinded studies."""

@@ -1,0 +1,80 @@
+"""The pages put together, with what holds for every reply."""
+
+from http import HTTPStatus
+
+import structlog
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import PlainTextResponse, RedirectResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from dicomnode.logs import fault_of
+from dicomnode.store import database
+from dicomnode.web import access
+from dicomnode.web.pages import login, monitoring, observing, patients, queue, series, studies
+from dicomnode.web.site import Site, render
+from inference.refusal import Refusal
+
+LARGEST_BODY_BYTES = 16_384
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+log = structlog.get_logger()
+
+
+def create_app(site: Site) -> ASGIApp:
+    """Who may see what is settled here, for whole routers, so that no page can forget to ask."""
+    app = FastAPI(openapi_url=None, dependencies=[Depends(access.refuse_other_sites)])
+    app.state.site = site
+    app.mount("/static", StaticFiles(packages=[("dicomnode.web", "static")]))
+    app.include_router(login.router)
+    app.include_router(observing.router, dependencies=[Depends(access.observer)])
+    for page in queue, series, patients, monitoring, studies:
+        app.include_router(page.router, dependencies=[Depends(access.operator)])
+    for kind in HTTPException, RequestValidationError, Refusal, *database.UNAVAILABLE, Exception:
+        app.add_exception_handler(kind, _explain)
+    return _with_headers(RequestBodyLimitMiddleware(app, LARGEST_BODY_BYTES))
+
+
+def _with_headers(app: ASGIApp) -> ASGIApp:
+    async def wrapped(scope: Scope, receive: Receive, send: Send) -> None:
+        async def add_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        await app(scope, receive, add_headers)
+
+    return wrapped
+
+
+def _explain(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        status, reason = error.status_code, error.detail
+    elif isinstance(error, RequestValidationError):
+        status, reason = 400, "The address or the form is not one that this page made."
+    elif isinstance(error, Refusal):
+        status, reason = 409, error.reason
+    elif isinstance(error, database.UNAVAILABLE):
+        status, reason = 503, "The database does not answer. Try again soon."
+    else:
+        log.error("web-error", **fault_of(error))
+        status, reason = 500, "Something went wrong. The node's log says what."
+    if access.SCRIPT_HEADER in request.headers:
+        return PlainTextResponse(reason, status)
+    if status == HTTPStatus.UNAUTHORIZED:
+        return RedirectResponse("/login", HTTPStatus.SEE_OTHER)
+    return render(request, "error.html", status, title=HTTPStatus(status).phrase, reason=reason)

@@ -1,0 +1,67 @@
+"""Logging in and out."""
+
+from typing import Annotated
+
+import structlog
+from fastapi import APIRouter, Form, Request, Response
+
+from dicomnode.web.access import LoggedIn, cookie_name
+from dicomnode.web.sessions import THROTTLE_S
+from dicomnode.web.site import TheSite, go_to, render
+
+router = APIRouter()
+log = structlog.get_logger()
+
+
+@router.get("/login")
+def form(request: Request, site: TheSite) -> Response:
+    nobody = "Nobody can log in yet. On the node, run: dicomnode users add NAME"
+    return render(request, "login.html", fault="" if site.users.all() else nobody)
+
+
+@router.post("/login")
+def log_in(
+    request: Request,
+    site: TheSite,
+    name: Annotated[str, Form()] = "",
+    password: Annotated[str, Form()] = "",
+) -> Response:
+    name, address = name.strip().lower()[:64], request.client.host if request.client else ""
+    if not site.throttle.admits(address, name):
+        log.warning("login-throttled", address=address)
+        fault = f"Too many failed tries. Wait {THROTTLE_S // 60} minutes."
+        return render(request, "login.html", 429, fault=fault)
+    with site.hashing:
+        user = site.users.authenticate(name, password)
+    if user is None:
+        # What was typed for a name may have been a password.
+        site.note("login failed", f"web user {name if site.users.get(name) else '?'}", address)
+        return render(request, "login.html", 403, fault="Wrong name or password.")
+    site.throttle.forgive(address, name)
+    site.sessions.end(request.cookies.get(cookie_name(request), ""))
+    session = site.sessions.start(user)
+    site.note("logged in", session.actor, address)
+    response = go_to("/" if user.is_operator else "/review")
+    _set_cookie(request, response, session.token)
+    return response
+
+
+@router.post("/logout")
+def log_out(request: Request, site: TheSite, session: LoggedIn) -> Response:
+    site.sessions.end(session.token)
+    site.note("logged out", session.actor)
+    response = go_to("/login")
+    _set_cookie(request, response, "")
+    return response
+
+
+@router.get("/session", status_code=204)
+def still_open(_session: LoggedIn) -> None:
+    """An open page asks, and leaves once the session has ended."""
+
+
+def _set_cookie(request: Request, response: Response, token: str) -> None:
+    secure, max_age = request.url.scheme == "https", None if token else 0
+    response.set_cookie(
+        cookie_name(request), token, max_age, secure=secure, httponly=True, samesite="strict"
+    )

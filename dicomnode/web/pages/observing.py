@@ -1,0 +1,98 @@
+"""Taking a blinded study.
+
+An observer can reach one question, the next. It goes by a ticket that is theirs alone, and its
+contours by their places on the page, so no reply holds anything that depends on their source.
+"""
+
+import hmac
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Form, HTTPException, Request, Response
+
+from dicomnode.study.design import CHOICES, Question
+from dicomnode.study.folder import find_studies
+from dicomnode.web.access import LoggedIn
+from dicomnode.web.pages.studies import TheStudy
+from dicomnode.web.scene import Plane, Scene, Structure
+from dicomnode.web.site import TheSite, go_to, render
+
+router = APIRouter(prefix="/review")
+
+_COLOUR = (255, 225, 0)
+
+
+@dataclass(frozen=True)
+class _Turn:
+    answered: int
+    left: list[Question]
+    ticket: str
+
+
+def _turn(session: LoggedIn, study: TheStudy) -> _Turn:
+    answered, left = study.progress(session.user.name)
+    signed = f"{session.user.name} {left[0].number if left else ''}"
+    ticket = hmac.new(study.design().secret.encode(), signed.encode(), "sha256").hexdigest()
+    return _Turn(answered, left, ticket[:16])
+
+
+Turn = Annotated[_Turn, Depends(_turn)]
+
+
+@router.get("")
+def every(request: Request, site: TheSite, session: LoggedIn) -> Response:
+    studies = {one.name: _turn(session, one) for one in find_studies(site.data_dir)}
+    counts = {name: (turn.answered, len(turn.left)) for name, turn in studies.items()}
+    return render(request, "review.html", studies=counts)
+
+
+@router.get("/{name}")
+def ask(request: Request, session: LoggedIn, study: TheStudy, turn: Turn) -> Response:
+    if not turn.left:
+        session.notice = "You have answered every question. Thank you."
+        return go_to("/review")
+    # The template gets no question, so it cannot let a method slip.
+    kind, organ = turn.left[0].kind, turn.left[0].exhibit.organ
+    return render(
+        request,
+        "question.html",
+        address=f"/review/{study.name}/{turn.ticket}",
+        kind=kind,
+        organ=organ,
+        choices=CHOICES[kind],
+        answered=turn.answered,
+        total=turn.answered + len(turn.left),
+    )
+
+
+@router.post("/{name}/{ticket}")
+def answer(
+    session: LoggedIn, study: TheStudy, turn: Turn, ticket: str, choice: Annotated[str, Form()]
+) -> Response:
+    """A second click, or an old tab, must not answer a question that nobody has seen."""
+    if turn.left and ticket == turn.ticket:
+        study.answer(session.user.name, str(session.user.observer_role), turn.left[0], choice)
+    return go_to(f"/review/{study.name}")
+
+
+def _scene(site: TheSite, study: TheStudy, turn: Turn, ticket: str) -> Scene:
+    if not turn.left or ticket != turn.ticket:
+        raise HTTPException(409, "That question has been answered. Reload the page.")
+
+    def read() -> Scene:
+        volume, masks = study.read_exhibit(turn.left[0].exhibit)
+        structures = [Structure("", _COLOUR, masks[method]) for method in turn.left[0].methods]
+        return Scene(volume, structures, volume.geometry.bounds_mm())
+
+    return site.scenes.get(ticket, read)
+
+
+@router.get("/{name}/{ticket}")
+def describe(scene: Annotated[Scene, Depends(_scene)]) -> dict[str, Any]:
+    return scene.describe()
+
+
+@router.get("/{name}/{ticket}/axial/{index}")
+def cut(scene: Annotated[Scene, Depends(_scene)], index: int) -> Response:
+    """Axial only: in other planes, steps between slices betray a hand."""
+    return Response(scene.cut(Plane.AXIAL, index), media_type="application/octet-stream")

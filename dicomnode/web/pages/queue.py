@@ -1,0 +1,42 @@
+"""The front page: the node's health, its queue, and every series."""
+
+from typing import Annotated
+from urllib.parse import urlencode
+
+from fastapi import APIRouter, Form, HTTPException, Query, Request, Response
+
+from dicomnode.status import read_health
+from dicomnode.store.tables import State
+from dicomnode.web.access import LoggedIn
+from dicomnode.web.listing import series_page
+from dicomnode.web.site import LARGEST_NUMBER, TheSite, go_to, render
+
+router = APIRouter()
+
+Before = Annotated[int | None, Query(ge=1, le=LARGEST_NUMBER)]
+
+
+@router.get("/")
+def front(
+    request: Request,
+    site: TheSite,
+    session: LoggedIn,
+    state: State | None = None,
+    search: str = "",
+    before: Before = None,
+) -> Response:
+    if search and search not in session.searches:
+        raise HTTPException(404, "That search ended with its session. Search again.")
+    words = session.searches.get(search, "")
+    with site.database.connect() as connection:
+        page = series_page(connection, state, words, before)
+    filters = urlencode({k: v for k, v in {"state": state, "search": search}.items() if v})
+    status = read_health(site.config, site.database)
+    values = {"status": status, "page": page, "state": state, "words": words, "before": before}
+    return render(request, "queue.html", **values, filters=filters)
+
+
+@router.post("/search")
+def search_for(session: LoggedIn, words: Annotated[str, Form(max_length=200)] = "") -> Response:
+    words = " ".join("".join(c if c.isprintable() else " " for c in words).split())
+    return go_to(f"/?search={session.remember(words)}" if words else "/")

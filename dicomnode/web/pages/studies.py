@@ -1,0 +1,50 @@
+"""Blinded studies as an operator sees them: progress and results."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
+
+from dicomnode.evaluation.summary import ALL
+from dicomnode.study.folder import Study, find_studies
+from dicomnode.study.results import EVERY_ROLE, result_rows
+from dicomnode.web.site import TheSite, csv_file, render
+
+router = APIRouter(prefix="/studies")
+
+
+def _study(site: TheSite, name: str) -> Study:
+    if not (study := Study(site.data_dir, name)).exists():
+        raise HTTPException(404, "There is no such study.")
+    return study
+
+
+TheStudy = Annotated[Study, Depends(_study)]
+
+
+@router.get("")
+def every(request: Request, site: TheSite) -> Response:
+    return render(
+        request, "studies.html", studies=[s.summary() for s in find_studies(site.data_dir)]
+    )
+
+
+@router.get("/{name}")
+def results(
+    request: Request, study: TheStudy, organ: str = ALL, role: str = EVERY_ROLE
+) -> Response:
+    sheets = study.sheets()
+    rows = result_rows(study.design(), sheets)
+    return render(
+        request,
+        "results.html",
+        study=study.summary(),
+        sheets=sheets,
+        rows=[row for row in rows if (row["organ"], row["role"]) == (organ, role)],
+        choices={key: list(dict.fromkeys(row[key] for row in rows)) for key in ("organ", "role")},
+        chosen={"organ": organ, "role": role},
+    )
+
+
+@router.get("/{name}/results.csv")
+def table(study: TheStudy) -> Response:
+    return csv_file(study.name, result_rows(study.design(), study.sheets()))

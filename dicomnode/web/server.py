@@ -1,0 +1,67 @@
+"""The web server's process."""
+
+import logging
+import socket
+import ssl
+import sys
+
+import structlog
+import uvicorn
+
+from dicomnode.config import Config
+from dicomnode.console import EXIT_REFUSED
+from dicomnode.web.app import create_app
+from dicomnode.web.site import Site
+from inference.refusal import Code, Refusal
+
+log = structlog.get_logger()
+
+
+def run(config: Config) -> None:
+    """Serves until SIGTERM."""
+    try:
+        _serve(config)
+    except Refusal as refusal:
+        log.error("web-refused", code=refusal.code, reason=refusal.reason)
+        sys.exit(EXIT_REFUSED)
+
+
+def _serve(config: Config) -> None:
+    if (web := config.web) is None:
+        raise Refusal(Code.INVALID_CONFIG, "Set `port` under [web].")
+    site = Site(config)
+    settings = uvicorn.Config(
+        create_app(site),
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        # Only a proxy on this host may say whose request it passes on.
+        forwarded_allow_ips=["127.0.0.1", "::1"],
+        ws="none",
+        limit_concurrency=256,
+        timeout_graceful_shutdown=2,
+        ssl_certfile=web.certificate,
+        ssl_keyfile=web.key,
+        ssl_ciphers="ECDHE+AESGCM:ECDHE+CHACHA20",
+        # OpenSSL would otherwise wait for a passphrase on the terminal.
+        ssl_keyfile_password="-",
+    )
+    # The page logs its own errors, and uvicorn's lines are not JSON.
+    logging.getLogger("uvicorn").setLevel(logging.CRITICAL)
+    try:
+        settings.load()
+    except (ssl.SSLError, OSError) as error:
+        reason = f"[web] needs a PEM certificate, and its key without a passphrase: {error}."
+        raise Refusal(Code.INVALID_CONFIG, reason) from error
+    family = socket.AF_INET6 if ":" in web.host else socket.AF_INET
+    try:
+        listener = socket.create_server((web.host, web.port), family=family)
+    except OSError as error:
+        reason = f"The web page cannot listen on {web.host}:{web.port}: {error.strerror}."
+        raise Refusal(Code.INVALID_CONFIG, reason) from error
+    # Connections inherit it. Without it, each small reply waits 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    log.info("web-ready", host=web.host, port=web.port, tls=bool(web.certificate))
+    if not site.users.all():
+        log.warning("no-web-user", hint="Add one with `dicomnode users add NAME`.")
+    uvicorn.Server(settings).run([listener])

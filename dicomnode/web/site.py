@@ -1,0 +1,88 @@
+"""What the pages share."""
+
+import threading
+from datetime import date, datetime
+from http import HTTPStatus
+from typing import Annotated, Any
+
+from fastapi import Depends, Path, Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from dicomnode.config import Config
+from dicomnode.evaluation.report import as_csv
+from dicomnode.jobs.queue import Queue
+from dicomnode.store import audit, database
+from dicomnode.web.scene import Scenes
+from dicomnode.web.sessions import Sessions, Throttle
+from dicomnode.web.users import Users
+
+SCENES_BYTES = 400 * 2**20
+# PostgreSQL's integers end here.
+LARGEST_NUMBER = 2**31 - 1
+
+
+class Site:
+    def __init__(self, config: Config) -> None:
+        self.config, self.data_dir = config, config.node.data_dir
+        self.database = database.open_database(config.node)
+        self.queue = Queue(self.database)
+        self.users = Users(self.data_dir)
+        self.sessions, self.throttle = Sessions(self.users), Throttle()
+        self.scenes = Scenes(SCENES_BYTES)
+        # Each hash of a password takes tens of megabytes.
+        self.hashing = threading.Semaphore(2)
+
+    def note(self, event: str, actor: str, detail: str = "", series_id: int | None = None) -> None:
+        with self.queue.transaction() as connection:
+            audit.note(connection, event, actor, detail, series_id=series_id)
+
+
+def site_of(request: Request) -> Site:
+    return request.app.state.site
+
+
+TheSite = Annotated[Site, Depends(site_of)]
+Number = Annotated[int, Path(ge=0, le=LARGEST_NUMBER)]
+
+
+def render(request: Request, template: str, status: int = 200, /, **values: Any) -> Response:
+    session, notice = getattr(request.state, "session", None), ""
+    if session and not request.state.refreshing:
+        notice, session.notice = session.notice, ""
+    node = site_of(request).config.node.ae_title
+    shared = {"session": session, "notice": notice, "node": node, "path": request.url.path}
+    return HTMLResponse(_templates.get_template(template).render(shared | values), status)
+
+
+def go_to(path: str) -> Response:
+    return RedirectResponse(path, HTTPStatus.SEE_OTHER)
+
+
+def csv_file(name: str, rows: list[dict[str, Any]]) -> Response:
+    headers = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
+    return Response(as_csv(rows), headers=headers, media_type="text/csv")
+
+
+def _moment(at: float | str) -> str:
+    moment = datetime.fromisoformat(at) if isinstance(at, str) else datetime.fromtimestamp(at)
+    return f"{moment:%Y-%m-%d %H:%M:%S}"
+
+
+def _day(dicom_date: str | None) -> str:
+    try:
+        return date.fromisoformat((dicom_date or "")[:8]).isoformat()
+    except ValueError:
+        return ""
+
+
+_templates = Environment(
+    loader=PackageLoader("dicomnode.web"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    finalize=lambda value: "" if value is None else value,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.filters |= {"moment": _moment, "day": _day}

@@ -1,0 +1,92 @@
+"""Who may log in. One file each, so that adding one user cannot lose another."""
+
+import hashlib
+import hmac
+import re
+import secrets
+import unicodedata
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from dicomnode.store.spool import write_durably
+from inference.refusal import Code, Refusal
+
+SHORTEST_PASSWORD, LONGEST_PASSWORD = 12, 256
+_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,31}")
+# scrypt's N, r and p: one of the settings that OWASP lists, in 32 MB.
+_COST = (2**15, 8, 3)
+
+
+class User(BaseModel):
+    """An observer has a role, such as "oncologist", and can only take studies."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: str
+    observer_role: str | None
+    cost: tuple[int, int, int] = _COST
+    salt: str
+    hash: str
+
+    @property
+    def is_operator(self) -> bool:
+        return self.observer_role is None
+
+
+class Users:
+    def __init__(self, data_dir: Path) -> None:
+        self._folder = data_dir / "web" / "users"
+
+    def all(self) -> list[User]:
+        return [user for path in sorted(self._folder.glob("*")) if (user := self.get(path.stem))]
+
+    def get(self, name: str) -> User | None:
+        """None too for a name that none could have, and for a damaged file."""
+        try:
+            return User.model_validate_json(self._path(name).read_bytes())
+        except (Refusal, FileNotFoundError, ValidationError):
+            return None
+
+    def named(self, name: str) -> User:
+        if (user := self.get(name)) is None:
+            raise Refusal(Code.INVALID_INPUT, f"There is no user {name!r}.")
+        return user
+
+    def check_free(self, name: str) -> None:
+        if self._path(name).exists():
+            raise Refusal(Code.INVALID_INPUT, f"There is a user {name}. Choose another name.")
+
+    def save(self, name: str, password: str, observer_role: str | None) -> None:
+        if not SHORTEST_PASSWORD <= len(password) <= LONGEST_PASSWORD:
+            reason = f"A password has {SHORTEST_PASSWORD} to {LONGEST_PASSWORD} characters."
+            raise Refusal(Code.INVALID_INPUT, reason)
+        salt = secrets.token_hex(16)
+        hashed = _hash(password, salt, _COST)
+        user = User(name=name, observer_role=observer_role, salt=salt, hash=hashed)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        write_durably(self._path(name), user.model_dump_json().encode())
+
+    def remove(self, name: str) -> None:
+        try:
+            self._path(name).unlink()
+        except FileNotFoundError as error:
+            raise Refusal(Code.INVALID_INPUT, f"There is no user {name!r}.") from error
+
+    def authenticate(self, name: str, password: str) -> User | None:
+        """An unknown name takes as long as a wrong password."""
+        user = self.get(name)
+        hashed = _hash(password, user.salt if user else "", user.cost if user else _COST)
+        return user if user and hmac.compare_digest(hashed, user.hash) else None
+
+    def _path(self, name: str) -> Path:
+        if not _NAME.fullmatch(name):
+            reason = f"{name!r}: a user's name has up to 32 lower-case letters, digits and . - _"
+            raise Refusal(Code.INVALID_INPUT, reason)
+        return self._folder / f"{name}.json"
+
+
+def _hash(password: str, salt: str, cost: tuple[int, int, int]) -> str:
+    # Keyboards differ in how they compose accents.
+    typed, (n, r, p) = unicodedata.normalize("NFKC", password).encode(errors="replace"), cost
+    return hashlib.scrypt(typed, salt=salt.encode(), n=n, r=r, p=p, maxmem=256 * n * r).hex()
