@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from inference.findings import Finding, Problem
+from inference.findings import ABSENT, Finding, Problem
 
 # With less room than this beyond an organ, it may go on in slices that are yet to come.
 CLEARANCE_MM = 12.0
@@ -26,7 +26,8 @@ class Arrival:
 
 
 def looks_whole(findings: Sequence[Finding], clearance_mm: float, room_between: bool) -> bool:
-    lacking = [f for f in findings if f.problem not in (Problem.TARGET, Problem.UNSURE)]
+    """Only what more slices could mend counts: not thick slices, metal or an odd shape."""
+    lacking = [f for f in findings if f.problem in ABSENT or f.problem is Problem.CUT_OFF]
     return not lacking and clearance_mm >= CLEARANCE_MM and not room_between
 
 

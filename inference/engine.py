@@ -7,14 +7,16 @@ import numpy as np
 
 from inference import anatomy
 from inference.device import Device
-from inference.findings import Finding, Problem
+from inference.findings import Finding
 from inference.geometry import Array, Geometry, Volume, grown
 from inference.imported_checks import check_imported
 from inference.manifest import Graph, Stage, read_graph, read_manifest
 from inference.mask import Mask, bounding_box
 from inference.nnunet import NnUnetRunner
+from inference.organ_checks import Expected, check_organ, without_withheld
 from inference.organs import BODY, OPEN_ENDED
 from inference.runtime import open_network
+from inference.scan_checks import check_slices
 from inference.stage import Drawing, Places, Runner, upright
 from inference.survey import Survey, surveyed
 from inference.windows import Predictor, mean_of
@@ -74,14 +76,12 @@ class Engine:
                 masks |= part.draw(volume, location.shift_mm, survey)
             names, organs = self.manifest.organ_names, self.manifest.organs
             findings = check_imported(names, masks, geometry, location.seen, organs)
-        for finding in findings:
-            masks.pop(finding.organ, None)
+        for name, mask in without_withheld(masks, findings).items():
+            expected = Expected.in_anyone(name, self.manifest.organs)
+            findings += check_organ(name, mask, volume, expected) if name != BODY else []
+        masks = without_withheld(masks, findings)
+        findings += check_slices(masks.values(), geometry)
         bounded = {name: mask for name, mask in masks.items() if name not in OPEN_ENDED}
-        findings += [
-            Finding(name, Problem.CUT_OFF)
-            for name, mask in bounded.items()
-            if mask.faces_reached.any()
-        ]
         if outline := survey.outline.result():
             masks.setdefault(BODY, outline)
         return Segmentation(geometry, masks, tuple(findings), _clearance_mm(bounded, geometry))

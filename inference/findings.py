@@ -1,22 +1,40 @@
-"""What a reviewer must know about an organ."""
+"""What a reviewer must know about an organ, or about the scan."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
+
+WHOLE_SCAN = "The scan"
 
 
 class Problem(StrEnum):
+    ABSURD_VOLUME = "withheld: of impossible volume"
     CUT_OFF = "cut off by the edge of the scan"
+    IN_PIECES = "is in pieces"
+    METAL = "is streaked by metal"
     MISPLACED = "withheld: not where it belongs"
     MISSING = "not found"
     TARGET = "is a target carried over by registration: review it"
+    THICK_SLICES = "has thick slices"
+    UNLIKELY_VOLUME = "has an unlikely volume"
     UNSURE = "differs much from the signed-off contour"
     WRONG_SIDE = "withheld: on the wrong side"
 
 
+# The problems of an organ that gets no contour.
+ABSENT = frozenset({Problem.ABSURD_VOLUME, Problem.MISPLACED, Problem.MISSING, Problem.WRONG_SIDE})
+
+
 @dataclass(frozen=True)
 class Finding:
+    """`organ` is WHOLE_SCAN for what concerns every organ. `detail` gives the figures."""
+
     organ: str
     problem: Problem
+    detail: str = field(default="", compare=False)
+
+    @property
+    def text(self) -> str:
+        return f"{self.problem} ({self.detail})" if self.detail else self.problem
 
     def __str__(self) -> str:
-        return f"{self.organ} {self.problem}"
+        return f"{self.organ} {self.text}"

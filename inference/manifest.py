@@ -28,7 +28,7 @@ Shape = tuple[PositiveInt, PositiveInt, PositiveInt]
 
 
 class _Record(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
 class Organ(_Record):

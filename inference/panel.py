@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from inference.engine import Engine, Segmentation
-from inference.findings import Finding, Problem
+from inference.findings import ABSENT, WHOLE_SCAN, Finding, Problem
 from inference.geometry import Volume
 from inference.organs import BODY
 from inference.patient.record import Look
@@ -31,7 +31,9 @@ class Result(Segmentation):
 
     @property
     def messages(self) -> list[str]:
-        return [*self.notes, *map(str, self.findings)]
+        """Organs without a contour come first, as no ROI's description can tell of them."""
+        findings = sorted(self.findings, key=lambda finding: finding.problem not in ABSENT)
+        return [*self.notes, *map(str, findings)]
 
 
 class Panel:
@@ -86,10 +88,11 @@ class Panel:
 
     def _own_part(self, engine: Engine, survey: Survey) -> Segmentation:
         found = engine.segment_surveyed(survey)
+        owners = self._owners | {WHOLE_SCAN: self.engines[0]}
         return replace(
             found,
-            masks={organ: m for organ, m in found.masks.items() if self._owners[organ] is engine},
-            findings=tuple(f for f in found.findings if self._owners[f.organ] is engine),
+            masks={organ: m for organ, m in found.masks.items() if owners[organ] is engine},
+            findings=tuple(f for f in found.findings if owners[f.organ] is engine),
         )
 
 

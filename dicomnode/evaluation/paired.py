@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
-from scipy import stats
+import scipy  # It loads `stats`, which takes a second, only once a test needs it.
 
 from dicomnode.evaluation.metrics import METRICS
 from dicomnode.evaluation.scoring import Score
@@ -49,17 +49,17 @@ def paired_test(differences: Array) -> tuple[str, float | None, float]:
     """The test's name, Shapiro–Wilk's p (None if the differences are equal), and a two-sided p."""
     # Equal differences must tie, whatever the subtraction left in their last bits.
     differences = differences.round(9)
-    normality_p = float(stats.shapiro(differences).pvalue) if np.ptp(differences) else None
+    normality_p = float(scipy.stats.shapiro(differences).pvalue) if np.ptp(differences) else None
     if normality_p is not None and normality_p >= ALPHA:
-        return "t", normality_p, float(stats.ttest_1samp(differences, 0).pvalue)
+        return "t", normality_p, float(scipy.stats.ttest_1samp(differences, 0).pvalue)
     return "Wilcoxon", normality_p, _signed_rank_p(differences[differences != 0])
 
 
 def _signed_rank_p(differences: Array) -> float:
     """Exact with ties too, where SciPy either approximates or tries every change of signs."""
     if len(differences) > 50:
-        return float(stats.wilcoxon(differences).pvalue)
-    ranks = np.rint(2 * stats.rankdata(np.abs(differences))).astype(int)
+        return float(scipy.stats.wilcoxon(differences).pvalue)
+    ranks = np.rint(2 * scipy.stats.rankdata(np.abs(differences))).astype(int)
     chances = np.ones(1)
     for rank in ranks:
         chances = (np.pad(chances, (0, rank)) + np.pad(chances, (rank, 0))) / 2

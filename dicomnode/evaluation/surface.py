@@ -12,9 +12,11 @@ from scipy.spatial import KDTree
 from dicomnode.evaluation.cubes import triangle_normals
 from inference.geometry import Array, Geometry, box_between
 from inference.mask import Mask
+from inference.threads import cores
 
 # Puts the outlines of different slices beyond any tolerance.
 _SLICES_APART_MM = 1e6
+_WORTH_THREADS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +32,11 @@ class Elements:
         apart = other.keys.take(np.searchsorted(other.keys, self.keys), mode="clip") != self.keys
         tree = KDTree(other.points_mm, leafsize=32, compact_nodes=False, balanced_tree=False)
         distances_mm = np.zeros(len(self.keys))
-        distances_mm[apart] = tree.query(self.points_mm[apart], distance_upper_bound=up_to_mm)[0]
+        points_mm = self.points_mm[apart]
+        workers = cores() if len(points_mm) > _WORTH_THREADS else 1
+        distances_mm[apart], _ = tree.query(
+            points_mm, distance_upper_bound=up_to_mm, workers=workers
+        )
         return distances_mm
 
 

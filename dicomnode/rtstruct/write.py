@@ -17,6 +17,7 @@ from dicomnode.dicom.stack import Stack
 from dicomnode.rtstruct import encode
 from dicomnode.rtstruct.drawing import Drawing
 from dicomnode.rtstruct.style import TARGET_TYPES, RoiStyle, fma_id, usual_colour
+from inference.findings import WHOLE_SCAN
 from inference.panel import Result
 from inference.patient.record import Look
 
@@ -41,7 +42,6 @@ def write_structure_set(
     notes = [*(doubt.reason.split(". ")[0] for doubt in stack.doubts), *found.messages]
     if found.uncommissioned:
         notes.insert(0, f"UNCOMMISSIONED model {', '.join(found.uncommissioned)}")
-    summary = ". ".join(["Automatic contours: review before use", *notes, f"Model {found.models}"])
     now = datetime.now()
     day, time = f"{now:%Y%m%d}", f"{now:%H%M%S}"
     dataset = _item(
@@ -60,7 +60,7 @@ def write_structure_set(
         InstanceNumber=1,
         StructureSetLabel=label,
         StructureSetName=label,
-        StructureSetDescription=_ascii(summary, 1024),
+        StructureSetDescription=_description(notes, found.models),
         StructureSetDate=day,
         StructureSetTime=time,
         ReferencedFrameOfReferenceSequence=[_reference_chain(stack, references)],
@@ -89,6 +89,14 @@ def write_structure_set(
     file = io.BytesIO()
     dataset.save_as(file, enforce_file_format=True)
     return dataset.SOPInstanceUID, file.getvalue()
+
+
+def _description(notes: Sequence[str], models: str) -> str:
+    """If the notes are too many for its 1024 characters, it says so and still names the model."""
+    model, more = _ascii(f". Model {models}", 256), "... and more"
+    text = _ascii(". ".join(["Automatic contours: review before use", *notes]), 1024)
+    room = 1024 - len(model)
+    return (text if len(text) <= room else text[: room - len(more)] + more) + model
 
 
 def _copy_identity(ct: Dataset, dataset: Dataset) -> None:
@@ -125,7 +133,8 @@ def _roi(number: int, organ: str, name: bytes | str, stack: Stack, found: Result
         ROIGenerationAlgorithm="AUTOMATIC",
         ROIGenerationDescription=_ascii(found.drawn_by[organ][-64:], 64),
     )
-    problems = [finding.problem for finding in found.findings if finding.organ == organ]
+    problems = [f.text for f in found.findings if f.organ == organ]
+    problems += [str(f) for f in found.findings if f.organ == WHOLE_SCAN]
     if description := "; ".join(filter(None, [*problems, found.remarks.get(organ)])):
         roi.ROIDescription = description
     return roi

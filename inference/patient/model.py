@@ -13,9 +13,11 @@ from inference.findings import Finding, Problem
 from inference.geometry import Volume
 from inference.manifest import FILE_NAME as MANIFEST
 from inference.mask import Mask, dice
+from inference.organ_checks import Expected, check_organ, without_withheld
 from inference.organs import BODY, OPEN_ENDED
 from inference.panel import Panel, Result
 from inference.patient.blend import blend
+from inference.patient.plausibility import on_wrong_side
 from inference.patient.prior import Carried, Prior
 from inference.patient.record import GENERAL_FOLDER, TUNED_FOLDER, Method, read_record
 from inference.refusal import Code, Refusal
@@ -36,6 +38,7 @@ class PatientModel:
             raise Refusal(Code.INVALID_MODEL, f"The files in {folder} are damaged or were changed")
         self.general = general or Panel([Engine(folder / GENERAL_FOLDER, device)])
         self.name = f"patient {self.record.digest}"
+        self._signed = {name: s for name, s in self.record.structures.items() if name != BODY}
         self.prior = read_prior(folder)
         tuned = [Engine(folder / TUNED_FOLDER, device)] if (folder / TUNED_FOLDER).exists() else []
         self.networks = Panel([*tuned, *self.general.engines])
@@ -47,13 +50,12 @@ class PatientModel:
             carried = self.prior.carry(volume, found)
         except Refusal as refusal:
             return fallen_back(self.general.segment(volume), refusal.reason)
-        return self.combine(found, carried, self.record.method)
+        return self.checked(self.combine(found, carried, self.record.method), found, volume)
 
     def combine(self, found: Result, carried: dict[str, Carried], method: Method) -> Result:
         masks, drawn_by, remarks = dict(found.masks), dict(found.drawn_by), {}
-        structures = {name: s for name, s in self.record.structures.items() if name != BODY}
-        findings = [finding for finding in found.findings if finding.organ not in structures]
-        for name, structure in structures.items():
+        findings = [finding for finding in found.findings if finding.organ not in self._signed]
+        for name, structure in self._signed.items():
             tuned = found.masks.get(name) if structure.tuned else None
             mask, how, problem = self._choose(tuned, carried.get(name), method, found)
             masks.pop(name, None)
@@ -63,7 +65,7 @@ class PatientModel:
             masks[name], drawn_by[name] = mask, f"{self.name}, {how}"
             change = mask.volume_ml(found.geometry) / structure.volume_ml - 1
             remarks[name] = f"volume {change:+.0%} since sign-off"
-            cut_off = name not in OPEN_ENDED and (structure.cut_off or mask.faces_reached.any())
+            cut_off = name not in OPEN_ENDED and structure.cut_off
             problems = problem, cut_off and Problem.CUT_OFF, structure.target and Problem.TARGET
             findings += [Finding(name, problem) for problem in problems if problem]
         return replace(
@@ -73,6 +75,23 @@ class PatientModel:
             drawn_by={name: drawn_by[name] for name in masks},
             looks={name: s.look for name, s in self.record.structures.items() if s.look},
             remarks=remarks,
+        )
+
+    def checked(self, combined: Result, found: Result, volume: Volume) -> Result:
+        """Each signed-off structure is held against its sign-off. `found` is the networks'."""
+        own = {name: mask for name, mask in combined.masks.items() if name in self._signed}
+        findings = [Finding(name, Problem.WRONG_SIDE) for name in on_wrong_side(own, found)]
+        for name, mask in without_withheld(own, findings).items():
+            signed, volume_ml = self.prior.masks.get(name), self._signed[name].volume_ml
+            findings += check_organ(
+                name, mask, volume, Expected.after_sign_off(name, signed, volume_ml)
+            )
+        masks = without_withheld(combined.masks, findings)
+        return replace(
+            combined,
+            masks=masks,
+            findings=tuple(dict.fromkeys([*combined.findings, *findings])),
+            drawn_by={name: combined.drawn_by[name] for name in masks},
         )
 
     def _choose(

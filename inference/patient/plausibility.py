@@ -26,14 +26,15 @@ def check_sign_off(
 ) -> None:
     """`masks` are organs, on the grid of `found`."""
     grid = found.geometry
-    faults = [*_swapped(masks, found), *_absurd(masks, grid, typical), *_shifted(masks, found)]
+    swapped = [f"{name} lies on the wrong side" for name in on_wrong_side(masks, found)]
+    faults = [*swapped, *_absurd(masks, grid, typical), *_shifted(masks, found)]
     if faults:
         raise Refusal(
             Code.IMPLAUSIBLE_CONTOURS, f"{'; '.join(faults)}. Correct it, and sign off again."
         )
 
 
-def _swapped(masks: Mapping[str, Mask], found: Segmentation) -> list[str]:
+def on_wrong_side(masks: Mapping[str, Mask], found: Segmentation) -> list[str]:
     x_mm = {
         name: mask.centre_mm(found.geometry)[0] for name, mask in masks.items() if side_of(name)
     }
@@ -46,7 +47,7 @@ def _swapped(masks: Mapping[str, Mask], found: Segmentation) -> list[str]:
         crossed = twin_mm is not None and (own_mm - twin_mm) * outward < _MIDLINE_MM
         # A turned head takes both eyes past the midline, so a twin is the better guide.
         if crossed or (twin_mm is None and (own_mm - midline_mm) * outward < -_MIDLINE_MM):
-            wrong.append(f"{name} lies on the wrong side")
+            wrong.append(name)
     return wrong
 
 

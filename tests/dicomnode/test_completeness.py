@@ -29,5 +29,7 @@ def test_when_a_result_may_go(arrivals, whole, splits, expected):
 def test_anatomy_is_whole_only_with_every_organ_clear_of_the_ends():
     assert looks_whole([], 30, room_between=False)
     assert not looks_whole([Finding("Larynx", Problem.MISSING)], 30, room_between=False)
+    doubts = Problem.THICK_SLICES, Problem.METAL, Problem.IN_PIECES, Problem.UNLIKELY_VOLUME
+    assert looks_whole([Finding("Larynx", problem) for problem in doubts], 30, room_between=False)
     assert not looks_whole([], 3, room_between=False)
     assert not looks_whole([], 30, room_between=True)

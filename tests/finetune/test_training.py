@@ -26,6 +26,8 @@ PAROTIDS = ["Parotid_L", "Parotid_R"]
 THREE = ["Bone_Mandible", *PAROTIDS]
 # Few minutes make the default recipe choose its smallest network.
 SMALL = ("--minutes", 1, "--device", "cpu")
+# One worker runs these, so that the model is trained once.
+WITH_MODEL = pytest.mark.xdist_group("trained model")
 
 
 def run(app, *arguments):
@@ -110,12 +112,14 @@ def test_a_dicom_export_of_28_organs_teaches_the_node_all_of_them(tmp_path):
     assert min(scores.values()) >= 0.7, scores
 
 
+@WITH_MODEL
 def test_the_model_folder_holds_a_scored_model_and_no_patient_data(model):
     assert_learned(model, THREE)
     assert {path.suffix for path in model.rglob("*.*")} == {".onnx", ".json", ".pt", ".txt"}
     assert [organ.cases for organ in read_manifest(model).organs] == [2, 3, 3]
 
 
+@WITH_MODEL
 def test_two_step_densenet_learns(model, tmp_path, monkeypatch):
     monkeypatch.setattr("finetune.recipes.two_step._FIELD_ZYX_MM", (240, 160, 160))
     options = ("--spacing-mm", 2.5, "--width", 2, "--learning-rate", 0.02, "--steps", 170)
@@ -124,6 +128,7 @@ def test_two_step_densenet_learns(model, tmp_path, monkeypatch):
     assert_learned(tmp_path, THREE)
 
 
+@WITH_MODEL
 def test_pseudo_label_fills_the_gap_marks_it_and_splits_the_pair(model, tmp_path):
     options = ("--spacing-mm", 5, "--width", 8, "--learning-rate", 0.02, "--steps", 300)
     options += ("--recipe", "pseudo-label", "--pseudo-contours", tmp_path / "review")
@@ -156,6 +161,7 @@ def test_each_network_of_an_ensemble_leaves_out_other_patients(tmp_path, monkeyp
     assert len({graph.sha256 for graph in graphs}) == 2
 
 
+@WITH_MODEL
 def test_a_continued_model_learns_a_new_organ_and_keeps_those_that_no_new_case_has(model, tmp_path):
     for seed in (5, 6):
         write_case(tmp_path / "new" / f"p{seed}", seed, ["Larynx"])
@@ -204,6 +210,7 @@ def test_the_report_alone_uses_the_sites_names_and_trains_nothing(archive, tmp_p
     assert not (tmp_path / "model").exists()
 
 
+@WITH_MODEL
 @pytest.mark.parametrize(
     ("options", "reason"),
     [

@@ -1,6 +1,8 @@
 """Structure sets as files: ours, and those of real planning systems."""
 
+import io
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,7 +17,7 @@ from dicomnode.rtstruct.read import read_structure_set
 from dicomnode.rtstruct.style import RoiStyle
 from dicomnode.rtstruct.trace import MAX_POINTS, Contour, trace
 from dicomnode.rtstruct.write import write_structure_set
-from inference.findings import Finding, Problem
+from inference.findings import WHOLE_SCAN, Finding, Problem
 from inference.geometry import Geometry
 from inference.mask import Mask, dice
 from inference.panel import Result
@@ -127,6 +129,24 @@ def test_the_label_warns_within_sixteen_characters(problems, options, label):
     assert (
         label_for(result([Finding("Larynx", problem) for problem in problems]), **options) == label
     )
+
+
+def test_findings_reach_the_descriptions_however_many_there_are(tmp_path):
+    findings = [Finding("Parotid_L", Problem.METAL, "4% of it")]
+    findings += [Finding(WHOLE_SCAN, Problem.THICK_SLICES, "5.0 mm")]
+    findings += [Finding(f"Organ{number}", Problem.IN_PIECES) for number in range(80)]
+    found = replace(
+        result([*findings, Finding("Larynx", Problem.MISSING)]), uncommissioned=("0123",)
+    )
+    _, stack = read(save(slices_of(VOLUME), tmp_path))
+    written = dcmread(io.BytesIO(write_structure_set(stack, Drawing.of(found), "Auto", {})[1]))
+    assert [roi.ROIDescription for roi in written.StructureSetROISequence] == [
+        "is streaked by metal (4% of it); The scan has thick slices (5.0 mm)",
+        "The scan has thick slices (5.0 mm)",
+    ]
+    text = written.StructureSetDescription
+    assert "UNCOMMISSIONED model 0123. Larynx not found. Parotid_L is streaked" in text
+    assert len(text) == 1024 and text.endswith("and more. Model starter 0123")
 
 
 def test_every_real_structure_set_is_read(data):

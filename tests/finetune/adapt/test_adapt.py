@@ -23,6 +23,7 @@ from inference.manifest import STARTER_MODEL, write_graph
 from inference.mask import dice
 from inference.panel import Panel
 from inference.patient.model import PatientModel
+from inference.patient.prior import Carried
 from inference.patient.record import Method
 from inference.refusal import Refusal
 from tests.rig.signing import ball, grown
@@ -59,6 +60,26 @@ def test_the_folder_serves_like_any_model_and_marks_its_target(folder, head, hea
         dice(x.masks["Parotid_L"], truth["Parotid_L"]) for x in (general, tuned, found)
     )
     assert min(alone, after) > before + 0.03
+
+
+def test_a_patients_contours_are_held_against_the_sign_off(folder, engine, head, head_found):
+    model, general = (
+        PatientModel(folder, Device.CPU, Panel([engine])),
+        Panel([engine]).segment(head),
+    )
+    grid, parotids = head.geometry, {side: head_found.masks[f"Parotid_{side}"] for side in "LR"}
+
+    def checked(mask):
+        combined = model.combine(general, {"Parotid_L": Carried(mask, 1)}, Method.REGISTRATION)
+        found = model.checked(combined, general, head)
+        problems = [finding.problem for finding in found.findings if finding.organ == "Parotid_L"]
+        return problems, "Parotid_L" in found.masks
+
+    assert checked(parotids["L"]) == ([], True)
+    assert checked(parotids["R"]) == ([Problem.WRONG_SIDE], False)
+    # A usual size for a parotid, but not for this one.
+    small = ball(parotids["L"].centre_mm(grid), 13, grid)
+    assert checked(small) == ([Problem.UNLIKELY_VOLUME], True)
 
 
 def test_another_persons_scan_gets_the_general_model(folder, engine, shared_data):

@@ -65,6 +65,7 @@ def trained(tmp_path_factory):
     return folder, Engine(folder / "model", Device.CPU)
 
 
+@pytest.mark.xdist_group("nnunet")
 def test_a_model_that_nnunet_trained_draws_what_nnunet_predicts(trained):
     folder, engine = trained
     (part,) = engine.manifest.segmenter.parts
@@ -74,6 +75,7 @@ def test_a_model_that_nnunet_trained_draws_what_nnunet_predicts(trained):
     assert agreement(masks, theirs, ["soft", "bone"]) >= 0.995
 
 
+@pytest.mark.xdist_group("nnunet")
 def test_an_imported_model_refuses_what_is_no_head_and_neck(trained):
     water = Volume(np.where(HEAD.hu > -500, 0, -1000), HEAD.geometry)
     with pytest.raises(Refusal) as refused:

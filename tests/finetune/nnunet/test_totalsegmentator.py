@@ -12,6 +12,7 @@ from finetune.cli import app
 from finetune.nnunet.totalsegmentator import WEIGHTS, Task
 from inference.device import Device
 from inference.engine import Engine
+from inference.findings import Finding, Problem
 from inference.refusal import Refusal
 from tests.finetune.nnunet.folders import dataset, plans, write_results
 
@@ -59,7 +60,7 @@ def test_tasks_are_downloaded_into_one_model_of_their_head_and_neck_organs(
     lowest_mm = found.masks["Pharynx"].points_mm(head.geometry)[:, 2].min()
     assert lowest_mm == pytest.approx(brainstem_z_mm - 160, abs=12)
     assert lowest_mm > head.geometry.bounds_mm()[0, 2] + 20
-    assert "Brain" in found.masks
+    assert Finding("Brain", Problem.ABSURD_VOLUME) in found.findings and "Brain" not in found.masks
 
 
 @pytest.mark.parametrize("task", [Task.THYROID, Task.BRAIN])
