@@ -1,16 +1,18 @@
-"""Time `evaluate`'s metrics against `surface-distance`, on 25 simulated organs of a planning CT.
+"""`evaluate`'s metrics beside `surface-distance`, on 25 simulated organs of a planning CT.
 
-python benchmarks/surface_metrics.py
+python -m benchmarks.surface_metrics
 """
 
 import time
 import timeit
 import warnings
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 import surface_distance
 
+from benchmarks.timing import Row
 from dicomnode.evaluation.metrics import measure, surface_figures
 from inference.geometry import Array, Box, Geometry, box_between
 from inference.mask import Mask, bounding_box
@@ -25,10 +27,15 @@ PAIRED_MM = [(28, 16, 13), (16, 12, 10), (12, 12, 12), (4, 3, 5), (4, 15, 4), (4
 PAIRED_MM += [(6, 8, 10), (18, 9, 9)]
 
 
-def ellipsoid(centre_zyx: Array, radii_mm: Array) -> Array:
-    radii = radii_mm / SPACING_ZYX_MM
-    box = box_between(centre_zyx - radii - 1, centre_zyx + radii + 2)
-    voxels = np.zeros(GRID.shape_zyx, bool)
+def organs(grid: Geometry, rng: np.random.Generator) -> Iterator[tuple[Array, Array]]:
+    """The centre and the half-axes of each, in voxels."""
+    for radii_mm in UNPAIRED_MM + 2 * PAIRED_MM:
+        yield np.divide(grid.shape_zyx, 2) + rng.uniform(-20, 20, 3), radii_mm / grid.spacing_zyx_mm
+
+
+def ellipsoid(centre_zyx: Array, radii: Array, grid: Geometry) -> Array:
+    box = box_between(*np.clip([centre_zyx - radii - 1, centre_zyx + radii + 2], 0, grid.shape_zyx))
+    voxels = np.zeros(grid.shape_zyx, bool)
     offsets = (np.moveaxis(np.mgrid[box], 0, -1) - centre_zyx) / radii
     voxels[box] = np.linalg.norm(offsets, axis=-1) < 1
     return voxels
@@ -49,33 +56,30 @@ def ours(first: Array, second: Array, box: Box, *, every_metric: bool = False) -
 
 
 def times_s(first: Array, second: Array, box: Box) -> list[float]:
-    """CPU seconds, the best of five."""
+    """CPU seconds, the best of three."""
     pair = first[box].copy(), second[box].copy()
     np.testing.assert_allclose(ours(*pair, box), theirs(*pair))
     runs = (
         partial(theirs, *pair),
         *(partial(ours, *pair, box, every_metric=e) for e in (False, True)),
     )
-    return [min(timeit.repeat(run, timer=time.process_time, repeat=5, number=1)) for run in runs]
+    return [min(timeit.repeat(run, timer=time.process_time, repeat=3, number=1)) for run in runs]
 
 
-def main() -> None:
-    warnings.simplefilter("ignore", DeprecationWarning)
+def rows() -> Iterator[Row]:
     rng = np.random.default_rng(0)
     totals_s = np.zeros((2, 3))
-    for radii_mm in np.array(UNPAIRED_MM + 2 * PAIRED_MM, float):
-        centre = np.divide(GRID.shape_zyx, 2) + rng.uniform(-20, 20, 3)
+    for centre, radii in organs(GRID, rng):
         shifted = centre + rng.normal(0, 1.5, 3) / SPACING_ZYX_MM
-        first = ellipsoid(centre, radii_mm)
-        second = ellipsoid(shifted, radii_mm * rng.uniform(0.9, 1.1, 3))
+        first = ellipsoid(centre, radii, GRID)
+        second = ellipsoid(shifted, radii * rng.uniform(0.9, 1.1, 3), GRID)
         boxes = GRID.whole, bounding_box(first | second) or GRID.whole
-        totals_s += [times_s(first, second, box) for box in boxes]
-    for given, (their_s, our_s, all_s) in zip(("Whole grids", "Boxes"), totals_s, strict=True):
-        print(
-            f"{given}: surface-distance {their_s:.2f} s, the same metrics here {our_s:.2f} s "
-            f"({their_s / our_s:.1f}×), all metrics here {all_s:.2f} s"
-        )
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            totals_s += [times_s(first, second, box) for box in boxes]
+    for given, (their_s, our_s, all_s) in zip(("whole grids", "boxes"), totals_s, strict=True):
+        work = f"Surface metrics, 25 simulated organs given as {given}"
+        yield Row(work, our_s, {"surface-distance": their_s}, f"all our metrics {all_s:.2f} s")
 
 
 if __name__ == "__main__":
-    main()
+    print(*rows(), sep="\n")

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from dicomnode.cases import find_training_cases
+from dicomnode.dicom.header import read_header
 from dicomnode.rtstruct import signed
 from dicomnode.rtstruct.read import read_structure_set
 from dicomnode.rtstruct.signed import Signed
+from dicomnode.scans import Scan
 from finetune.adapt.adapting import Adapter, work_folder
 from inference.device import Device
 from inference.engine import Engine
@@ -22,9 +24,10 @@ def read_signed(folder: Path, names: Names, with_targets: bool) -> tuple[Volume,
     cases = find_training_cases([folder]).cases
     if len(cases) > 1:
         raise Refusal(Code.INVALID_INPUT, f"{folder} holds {len(cases)} cases. Give one.")
-    volume, contours = cases[0].read(names)
     if not cases[0].is_dicom:
+        volume, contours = cases[0].read(names)
         return volume, signed.select_masks(contours.masks, names, with_targets)
+    volume, _ = Scan(cases[0].name, [read_header(Path(path)) for path in cases[0].ct]).read()
     rois = read_structure_set(cases[0].files[0]).rois
     here = [roi for roi in rois if roi.frame_of_reference_uid in ("", *cases[0].frame_uids)]
     return volume, signed.select(here, volume.geometry, names, with_targets)

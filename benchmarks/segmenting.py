@@ -1,0 +1,204 @@
+"""Volume to masks: the starter by stage, imported weights beside nnU-Net, CUDA beside PyTorch."""
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from nnunetv2.inference import predict_from_raw_data as serving
+from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
+
+from benchmarks.timing import REPEATS, Row, seconds
+from finetune.export import load_network
+from finetune.nnunet import results
+from finetune.nnunet.importing import import_model
+from inference import body, labels, nifti, nnunet, runtime
+from inference.device import Device
+from inference.engine import Engine
+from inference.geometry import Array, Geometry, Volume
+from inference.manifest import STARTER_MODEL, read_graph, read_manifest
+from inference.mask import Mask
+from inference.stage import Drawing
+from inference.threads import cores
+from tests.finetune.nnunet import folders
+from tests.rig.cts import on_grid, read
+
+Stages = dict[str, list[tuple[Any, str]]]
+
+_NETWORKS = [(runtime.CpuNetwork, "__call__"), (runtime.BoundNetwork, "__call__")]
+_STARTER: Stages = {
+    "finding the patient": [(body, "find_body")],
+    "networks": _NETWORKS,
+    "back to the CT's grid": [(Drawing, "on")],
+    "beside these, the outline": [(body, "outline")],
+}
+_IMPORTED: Stages = {
+    "resampling": [(nnunet, "resample"), (nnunet, "resized")],
+    "networks": _NETWORKS,
+    "labels": [(nnunet, "label"), (labels.Labelled, "mask"), (Drawing, "on")],
+}
+PREDICTOR_STAGES: Stages = {
+    "resampling": [(serving.PreprocessAdapterFromNpy, "__next__")],
+    "network": [(serving.nnUNetPredictor, "predict_logits_from_preprocessed_data")],
+    "labels": [(serving, "convert_predicted_logits_to_segmentation_with_correct_shape")],
+}
+
+
+def rows(ct: Path, rtstruct: Path, work: Path, nnunet: Path | None = None) -> Iterator[Row]:
+    """`nnunet` is a results folder, trained on LPS files unless its reader reorients them."""
+    volume, _ = read(ct)
+    engine = Engine(STARTER_MODEL, Device.AUTO)
+    engine.segment(volume)
+    yield _starter(engine, volume)
+    for finer in (10, 1, 1), (1, 2, 2):
+        spacing_mm = volume.geometry.spacing_zyx_mm / finer
+        large = on_grid(volume, Geometry.upright(volume.geometry.bounds_mm(), spacing_mm))
+        yield _starter(engine, Volume(large.hu.astype(np.int16), large.geometry))
+    del large
+    with redirect_stdout(sys.stderr):
+        row = _imported(volume, work / "segmenting", nnunet)
+    yield row
+    yield _network_on_cuda(engine)
+
+
+@contextmanager
+def timed(stages: Stages) -> Iterator[Counter[str]]:
+    """The seconds spent within each stage's functions."""
+    spent_s = Counter(dict.fromkeys(stages, 0.0))
+
+    def watched(stage: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any, **options: Any) -> Any:
+            start = time.perf_counter()
+            answer = function(*arguments, **options)
+            spent_s[stage] += time.perf_counter() - start
+            return answer
+
+        return call
+
+    with ExitStack() as patches:
+        for stage, places in stages.items():
+            for owner, name in places:
+                patches.enter_context(
+                    patch.object(owner, name, watched(stage, getattr(owner, name)))
+                )
+        yield spent_s
+
+
+def new_predictor(**options: Any) -> serving.nnUNetPredictor:
+    torch.set_num_threads(cores())
+    on_gpu = torch.cuda.is_available()
+    device = torch.device("cuda" if on_gpu else "cpu")
+    return serving.nnUNetPredictor(
+        device=device, perform_everything_on_device=on_gpu, allow_tqdm=False, **options
+    )
+
+
+def _listed(spent_s: Counter[str], runs: int = 1) -> str:
+    return ", ".join(f"{stage} {time_s / runs:.2f} s" for stage, time_s in spent_s.items())
+
+
+def _starter(engine: Engine, volume: Volume) -> Row:
+    with timed(_STARTER) as spent_s:
+        total_s = seconds(partial(engine.segment, volume))
+    size = "×".join(map(str, volume.hu.shape[::-1]))
+    work = f"Volume to masks, starter, {size}, on {engine.device}"
+    return Row(work, total_s, note=_listed(spent_s, REPEATS))
+
+
+def _imported(volume: Volume, work: Path, root: Path | None) -> Row:
+    folder = results.find(root)[0] if root else _untrained(work / "results")
+    reorients = "WithReorient" in (folder / "plans.json").read_text()
+    choices = results.Choices(orientation=None if reorients else "LPS")
+    (part,) = import_model([folder], work / "model", "peer", choices).segmenter.parts
+    grid = Geometry.upright(volume.geometry.bounds_mm(), volume.geometry.spacing_xyz_mm[::-1])
+    nifti.write_volume(work / "ct.nii", on_grid(volume, grid).hu.round().astype(np.int16), grid)
+    volume = nifti.read_volume(work / "ct.nii")
+    folds = [Path(graph.file).stem.split("fold_")[1] for graph in part.graphs]
+    theirs, their_s, their_stages_s = _nnunets_labels(folder, folds, work)
+
+    engine, drawn = Engine(work / "model", Device.AUTO), {}
+    draw = nnunet.NnUnetRunner.draw
+    # The labels are compared before the checks withhold any.
+    keeping = patch.object(nnunet.NnUnetRunner, "draw", lambda *a: drawn.update(draw(*a)) or drawn)
+    with keeping, timed(_IMPORTED) as spent_s:
+        our_s = seconds(partial(engine.segment, volume), 1)
+    notes = (
+        "" if root else "random weights, which draw everywhere, so that no window is skipped",
+        f"{len(folds)} fold(s), {2 ** len(part.mirror_axes)} mirroring(s), {cores()} threads",
+        _agreement(drawn, part.organs, theirs),
+        f"ours: {_listed(spent_s)}",
+        f"theirs: {_listed(their_stages_s)}",
+    )
+    work_done = f"Volume to masks, imported nnU-Net weights, on {engine.device}"
+    return Row(work_done, our_s, {"nnU-Net": their_s}, "; ".join(filter(None, notes)))
+
+
+def _nnunets_labels(
+    folder: Path, folds: list[str], work: Path
+) -> tuple[Array, float, Counter[str]]:
+    predictor = new_predictor()
+    # Its search for the trainer imports torchvision; all that we can import build the same network.
+    with patch.object(serving, "recursive_find_trainer_class_by_name", lambda _: nnUNetTrainer):
+        predictor.initialize_from_trained_model_folder(str(folder), use_folds=folds)
+    reader = predictor.plans_manager.image_reader_writer_class()
+    image, properties = reader.read_images([str(work / "ct.nii")])
+    predictor.predict_single_npy_array(image[:, :16, :64, :64], dict(properties))
+    found = []
+    with timed(PREDICTOR_STAGES) as spent_s:
+        total_s = seconds(
+            lambda: found.append(predictor.predict_single_npy_array(image, properties)), 1
+        )
+    reader.write_seg(found[0], str(work / "theirs.nii"), properties)
+    return nifti.read_volume(work / "theirs.nii").hu, total_s, spent_s
+
+
+def _agreement(masks: dict[str, Mask], organs: dict[str, tuple[int, ...]], theirs: Array) -> str:
+    ours = np.zeros_like(theirs)
+    for name, mask in masks.items():
+        ours[mask.box][mask.voxels] = organs[name][0]
+    equal = ours == theirs
+    foreground = equal[(ours > 0) | (theirs > 0)]
+    return f"{equal.mean():.3%} of labels equal, and {foreground.mean():.2%} of the foreground's"
+
+
+def _untrained(folder: Path) -> Path:
+    """The network that nnU-Net plans for OpenKBP's seven organs when it is to run on a CPU."""
+    plans = folders.plans(spacing=[2.5, 3.9, 3.9], patch_size=[32, 32, 56])
+    plans["configurations"]["base"]["architecture"]["arch_kwargs"] |= {
+        "n_stages": 4,
+        "features_per_stage": [32, 64, 128, 256],
+        "kernel_sizes": [[3] * 3] * 4,
+        "strides": [[1] * 3, *[[2] * 3] * 3],
+        "n_conv_per_stage": [2] * 4,
+        "n_conv_per_stage_decoder": [2] * 3,
+    }
+    return folders.write_results(folder, plans, folders.dataset("abcdefg"), 8)
+
+
+def _network_on_cuda(engine: Engine) -> Row:
+    work = "The starter's segmenter alone, on the CUDA provider"
+    if engine.device is not Device.CUDA or not torch.cuda.is_available():
+        return Row(work, None, note=engine.why_not_gpu or "PyTorch finds no GPU")
+    return Row(work, *network_times_s(Device.CUDA), "each from and to host memory")
+
+
+def network_times_s(device: Device) -> tuple[float, dict[str, float]]:
+    stage = read_manifest(STARTER_MODEL).segmenter
+    hu = np.random.default_rng(0).normal(0, 300, stage.design.window_zyx).astype(np.float32)
+    ours = runtime.BoundNetwork(read_graph(STARTER_MODEL, stage.graphs[0]), device)
+    network = load_network(STARTER_MODEL, stage).to(device.value).eval()
+    torch.backends.cudnn.benchmark = True
+
+    def theirs() -> Array:
+        with torch.inference_mode(), torch.autocast(device.value):
+            return network(torch.from_numpy(hu)[None, None].to(device.value)).float().cpu().numpy()
+
+    theirs()
+    return seconds(partial(ours, hu), 9), {"PyTorch with autocast": seconds(theirs, 9)}
