@@ -4,6 +4,7 @@ Points are DICOM patient coordinates in millimetres: x grows to the patient's le
 back and z to the head. Arrays are indexed (slice, row, column), written `zyx`.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -144,6 +145,11 @@ class Volume:
 
 def box_between(start: ArrayLike, stop: ArrayLike) -> Box:
     return tuple(slice(int(a), int(b)) for a, b in np.stack([start, stop], axis=1))
+
+
+def box_of_all(boxes: Sequence[Box]) -> Box:
+    ends = np.array([[(side.start, side.stop) for side in box] for box in boxes])
+    return box_between(ends[..., 0].min(0), ends[..., 1].max(0))
 
 
 def box_shape(box: Box) -> tuple[int, ...]:

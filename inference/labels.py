@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage, special
 
-from inference.geometry import Array, Box, box_between, nested, with_rim
+from inference.geometry import Array, Box, box_of_all, nested, with_rim
 from inference.mask import Mask, bounding_box
 from inference.separable import Weights, weighted
 from inference.threads import chunks, each
@@ -30,8 +30,7 @@ class Labelled:
     def mask(self, labels: Sequence[int], within: Box) -> Mask | None:
         if not (boxes := [box for label in labels for box in self.boxes.get(label, ())]):
             return None
-        ends = np.array([[(side.start, side.stop) for side in box] for box in boxes])
-        box = with_rim(box_between(ends[..., 0].min(0), ends[..., 1].max(0)), self.labels.shape)
+        box = with_rim(box_of_all(boxes), self.labels.shape)
         levels = self.levels[box]
         inside = np.any([self.labels[box] == label for label in labels], 0)
         # The lead over the next class puts the surface between the voxels.

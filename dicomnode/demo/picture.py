@@ -1,6 +1,6 @@
 """Contours over a CT, in the radiologist's view: the patient's left is on the right."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import contourpy
@@ -31,8 +31,9 @@ def save_picture(volume: Volume, masks: Mapping[str, Mask], path: Path) -> None:
     _, y, x = np.rint(grid.to_index(middle_mm)).astype(int)
     levels_mm = low_mm + np.outer(_AXIAL_LEVELS, high_mm - low_mm)
     axial = np.rint(grid.to_index(levels_mm)[::-1, 0]).astype(int)
-    planes = [(1, y, "RL"), (2, x, "AP"), *((0, z, "RL") for z in axial)]
-    panels = [_panel(volume, masks, grid, *plane) for plane in planes]
+    coloured = [(mask, usual_colour(name)) for name, mask in masks.items()]
+    planes = [(1, y), (2, x), *((0, z) for z in axial)]
+    panels = [draw_plane(volume, coloured, grid, *plane) for plane in planes]
     height = 2 * panels[2].height
     tall = [
         p.resize((p.width * height // p.height, height), Image.Resampling.LANCZOS)
@@ -53,9 +54,14 @@ def save_picture(volume: Volume, masks: Mapping[str, Mask], path: Path) -> None:
     sheet.save(path)
 
 
-def _panel(
-    volume: Volume, masks: Mapping[str, Mask], grid: Geometry, axis: int, index: int, sides: str
+def draw_plane(
+    volume: Volume,
+    masks: Sequence[tuple[Mask, tuple[int, ...]]],
+    grid: Geometry,
+    axis: int,
+    index: int,
 ) -> Image.Image:
+    """One plane of an upright `grid`, with each mask's outline in its colour."""
     box = (*grid.whole[:axis], slice(index, index + 1), *grid.whole[axis + 1 :])
 
     def cut(values: Array, source: Geometry, fill: float) -> Array:
@@ -65,10 +71,10 @@ def _panel(
     grey = np.interp(cut(volume.hu, volume.geometry, AIR_HU), _WINDOW_HU, (0, 255))
     panel = Image.fromarray(grey.astype(np.uint8)).convert("RGB")
     pen = ImageDraw.Draw(panel)
-    for name, mask in masks.items():
+    for mask, colour in masks:
         levels = cut(mask.levels, volume.geometry.cropped(mask.box), 0)
         for line in contourpy.contour_generator(z=levels).lines(SURFACE_LEVEL):
-            pen.line(np.asarray(line).ravel().tolist(), usual_colour(name), 2)
-    for letter, x in zip(sides, (10, panel.width - 20), strict=True):
+            pen.line(np.asarray(line).ravel().tolist(), colour, 2)
+    for letter, x in zip("AP" if axis == 2 else "RL", (10, panel.width - 20), strict=True):
         pen.text((x, 8), letter, "white", ImageFont.load_default(16))
     return panel

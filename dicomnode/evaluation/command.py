@@ -4,13 +4,16 @@ import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from inference.names import Names, plain_name, read_names
 from inference.refusal import Code, Refusal
+
+if TYPE_CHECKING:
+    from dicomnode.evaluation.scoring import Settings
 
 
 def evaluate(
@@ -40,11 +43,9 @@ def evaluate(
 ) -> None:
     """Score contours against a reference. Several methods are compared by paired tests."""
     from dicomnode.evaluation.report import Report
-    from dicomnode.evaluation.scoring import TOLERANCE_MM, Settings, score_methods
+    from dicomnode.evaluation.scoring import score_methods
 
-    known = read_names(names).including(organ or [])
-    tolerances_mm = dict(pair for text in tolerance or [] for pair in _tolerances(text, known))
-    settings = Settings(known, organ or [], tolerances_mm.pop("", TOLERANCE_MM), tolerances_mm, ct)
+    settings = settings_of(names, organ or [], tolerance or [], ct)
     scores, notes = score_methods(reference, _methods(predictions), settings)
     report = Report.of(scores, notes)
     for note in notes:
@@ -55,6 +56,16 @@ def evaluate(
 
         report.write(output)
         write_box_plots(scores, output)
+
+
+def settings_of(
+    names: Path | None, organs: list[str], tolerances: list[str], ct: Path | None = None
+) -> "Settings":
+    from dicomnode.evaluation.scoring import TOLERANCE_MM, Settings
+
+    known = read_names(names).including(organs)
+    tolerances_mm = dict(pair for text in tolerances for pair in _tolerances(text, known))
+    return Settings(known, organs, tolerances_mm.pop("", TOLERANCE_MM), tolerances_mm, ct)
 
 
 def _tolerances(text: str, names: Names) -> list[tuple[str, float]]:

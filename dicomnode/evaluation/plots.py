@@ -1,5 +1,6 @@
 """A box plot for each metric: organs side by side, a colour per method, a dot per scan."""
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -24,34 +25,48 @@ _TITLES = {
 }
 
 
+def write_box_plots(scores: Sequence[Score], folder: Path) -> None:
+    for metric in METRICS:
+        (folder / f"{metric}.png").write_bytes(box_plot(scores, metric, "png"))
+
+
 # A dollar sign in a name starts no formula.
 @rc_context({"text.parse_math": False})
-def write_box_plots(scores: Sequence[Score], folder: Path) -> None:
+def box_plot(scores: Sequence[Score], metric: str, file_format: str) -> bytes:
     organs = sorted({score.organ for score in scores})
     methods = list(dict.fromkeys(score.method for score in scores))
     inches = max(6.0, 2 + len(organs) * (0.3 + 0.25 * len(methods)))
     width = 0.8 / len(methods)
-    for metric, heading in METRICS.items():
-        figure = Figure(figsize=(inches, 4.8), layout="constrained")
-        axes = figure.subplots()
-        if metric in DISTANCES:
-            # Missed organs lie at MISS_MM, and would flatten the rest on a linear scale.
-            axes.set_yscale("symlog", linthresh=1, linscale=0.5)
-            axes.yaxis.set_major_formatter("{x:g}")
-            axes.set_yticks([0, 1, 2, 5, 10, 20, 50, 100, 300])
-        for number, method in enumerate(methods):
-            for place, organ in enumerate(organs):
-                own = [s for s in scores if (s.method, s.organ) == (method, organ)]
-                _box(axes, own, metric, place - 0.4 + (number + 0.5) * width, width, f"C{number}")
-        axes.set_xticks(range(len(organs)), organs, rotation=30, ha="right")
-        axes.set(xlim=(-0.6, len(organs) - 0.4), ylabel=_TITLES.get(metric, heading))
-        axes.grid(axis="y", alpha=0.3)
-        keys = [Patch(color=f"C{number}", alpha=0.5) for number in range(len(methods))]
-        title = "× marks a missed organ" if any(score.missed for score in scores) else None
+    figure = Figure(figsize=(inches, 4.8), layout="constrained")
+    axes = figure.subplots()
+    if metric in DISTANCES:
+        # Missed organs lie at MISS_MM, and would flatten the rest on a linear scale.
+        axes.set_yscale("symlog", linthresh=1, linscale=0.5)
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.set_yticks([0, 1, 2, 5, 10, 20, 50, 100, 300])
+    for number, method in enumerate(methods):
+        for place, organ in enumerate(organs):
+            own = [s for s in scores if (s.method, s.organ) == (method, organ)]
+            _box(axes, own, metric, place - 0.4 + (number + 0.5) * width, width, f"C{number}")
+    axes.set_xticks(range(len(organs)), organs, rotation=30, ha="right")
+    axes.set(xlim=(-0.6, len(organs) - 0.4), ylabel=_TITLES.get(metric, METRICS[metric]))
+    axes.grid(axis="y", alpha=0.3)
+    keys = [Patch(color=f"C{number}", alpha=0.5) for number in range(len(methods))]
+    title = "× marks a missed organ" if any(score.missed for score in scores) else None
+    named = len(methods) > 1
+    if title or named:
+        labels = methods if named else []
         figure.legend(
-            keys, methods, loc="outside upper center", ncols=3, title=title, frameon=False
+            keys[: len(labels)],
+            labels,
+            loc="outside upper center",
+            ncols=3,
+            title=title,
+            frameon=False,
         )
-        figure.savefig(folder / f"{metric}.png", dpi=120)
+    file = io.BytesIO()
+    figure.savefig(file, format=file_format, dpi=120)
+    return file.getvalue()
 
 
 def _box(axes: Axes, own: list[Score], metric: str, x: float, width: float, colour: str) -> None:

@@ -12,6 +12,7 @@ from dicomnode.rtstruct.read import read_structure_set
 from dicomnode.scans import find_scans
 from inference import nifti
 from inference.geometry import Geometry
+from inference.mask import Mask
 from inference.names import Names, fold, plain_name
 from inference.refusal import Code, Refusal
 
@@ -119,15 +120,34 @@ def _score_case(
     notes += [f"{case}: {note}" for note in wanted.notes]
     if case.is_dicom and wanted.unmatched and not only:
         notes.append(f"{case}: not scored, as no known organ: {', '.join(wanted.unmatched)}.")
-    label = case.name.as_posix() if case.name.name else case.patient
+    chosen = {organ: mask for organ, mask in wanted.masks.items() if organ in only or not only}
     for method, prediction in predictions.items():
         drawn = prediction.read_contours(grid, names) if prediction else replace(wanted, masks={})
         notes += [f"{prediction}: {note}" for note in drawn.notes if prediction]
-        for organ in sorted(wanted.masks.keys() & (only or wanted.masks)):
-            tolerance_mm = settings.organ_tolerances_mm.get(organ, settings.tolerance_mm)
-            mask = drawn.masks.get(organ)
-            figures = measure(wanted.masks[organ], mask, grid, tolerance_mm)
-            yield Score(method, case.patient, label, organ, mask is None, tolerance_mm, figures)
+        yield from score_masks(method, case, chosen, drawn.masks, grid, settings)
+
+
+def score_masks(
+    method: str,
+    case: Case,
+    wanted: Mapping[str, Mask],
+    drawn: Mapping[str, Mask],
+    grid: Geometry,
+    settings: Settings,
+) -> list[Score]:
+    scores = []
+    for organ in sorted(wanted):
+        tolerance_mm = settings.organ_tolerances_mm.get(organ, settings.tolerance_mm)
+        figures = measure(wanted[organ], drawn.get(organ), grid, tolerance_mm)
+        missed = organ not in drawn
+        scores.append(
+            Score(method, case.patient, title_of(case), organ, missed, tolerance_mm, figures)
+        )
+    return scores
+
+
+def title_of(case: Case) -> str:
+    return case.name.as_posix() if case.name.name else case.patient
 
 
 def _names(reference: Path, predictions: Sequence[Case], settings: Settings) -> Names:

@@ -1,6 +1,7 @@
 """A patient's own model: a tuned network, and the signed-off contours by registration."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -45,12 +46,16 @@ class PatientModel:
         self.device, self.why_not_gpu = self.networks.device, self.networks.why_not_gpu
 
     def segment(self, volume: Volume) -> Result:
+        return self.segment_by(volume, [self.record.method])[0]
+
+    def segment_by(self, volume: Volume, methods: Sequence[Method]) -> list[Result]:
+        """A result for each method, from one run of the networks and one registration."""
         try:
             found = self.networks.segment(volume)
             carried = self.prior.carry(volume, found)
         except Refusal as refusal:
-            return fallen_back(self.general.segment(volume), refusal.reason)
-        return self.checked(self.combine(found, carried, self.record.method), found, volume)
+            return [fallen_back(self.general.segment(volume), refusal.reason)] * len(methods)
+        return [self.checked(self.combine(found, carried, way), found, volume) for way in methods]
 
     def combine(self, found: Result, carried: dict[str, Carried], method: Method) -> Result:
         masks, drawn_by, remarks = dict(found.masks), dict(found.drawn_by), {}

@@ -9,7 +9,7 @@ from inference.engine import Segmentation
 from inference.geometry import Array, Geometry
 from inference.manifest import Organ
 from inference.mask import Mask
-from inference.organs import OPEN_ENDED, side_of
+from inference.organs import OPEN_ENDED, other_side, side_of
 from inference.patient.prior import landmarks
 from inference.refusal import Code, Refusal
 
@@ -43,7 +43,7 @@ def on_wrong_side(masks: Mapping[str, Mask], found: Segmentation) -> list[str]:
     wrong = []
     for name, own_mm in x_mm.items():
         outward = 1 if side_of(name) == "L" else -1
-        twin_mm = x_mm.get(name[:-1] + ("R" if outward > 0 else "L"))
+        twin_mm = x_mm.get(other_side(name))
         crossed = twin_mm is not None and (own_mm - twin_mm) * outward < _MIDLINE_MM
         # A turned head takes both eyes past the midline, so a twin is the better guide.
         if crossed or (twin_mm is None and (own_mm - midline_mm) * outward < -_MIDLINE_MM):

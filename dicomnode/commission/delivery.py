@@ -1,0 +1,56 @@
+"""A scan taken the node's whole way, and its contours as a planning system would read them."""
+
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from dicomnode.cases import Case
+from dicomnode.dicom.header import read_header
+from dicomnode.rtstruct.drawing import Drawing
+from dicomnode.rtstruct.fill import fill
+from dicomnode.rtstruct.label import label_for
+from dicomnode.rtstruct.read import read_structure_set
+from dicomnode.rtstruct.write import write_structure_set
+from dicomnode.scans import Scan
+from inference.geometry import Geometry, Volume
+from inference.mask import Mask
+from inference.panel import Panel, Result
+
+
+@dataclass(frozen=True, eq=False)
+class Delivery:
+    """`masks` are read back from the RTSTRUCT; a NIfTI scan has none, and gives the result's."""
+
+    volume: Volume
+    result: Result
+    masks: dict[str, Mask]
+    seconds: dict[str, float]
+
+
+def scan_of(case: Case) -> Scan:
+    paths = list(map(Path, case.ct))
+    return Scan(case.name, list(map(read_header, paths)) if case.is_dicom else paths[0])
+
+
+def deliver(scan: Scan, panel: Panel) -> Delivery:
+    start = time.perf_counter()
+    volume, stack = scan.read()
+    read = time.perf_counter()
+    result = panel.segment(volume)
+    drawn = time.perf_counter()
+    seconds = {"Read the CT": read - start, "Segment": drawn - read}
+    if stack is None:
+        return Delivery(volume, result, result.masks, seconds)
+    drawing = Drawing.of(result)
+    _, file = write_structure_set(stack, drawing, label_for(result), {})
+    seconds["Write the RTSTRUCT"] = time.perf_counter() - drawn
+    return Delivery(volume, result, _read_back(file, volume.geometry), seconds)
+
+
+def _read_back(file: bytes, grid: Geometry) -> dict[str, Mask]:
+    with tempfile.NamedTemporaryFile() as stored:
+        stored.write(file)
+        stored.flush()
+        rois = read_structure_set(Path(stored.name)).rois
+    return {roi.name: mask for roi in rois if (mask := fill(roi.contours_mm, grid))}
