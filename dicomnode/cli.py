@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from dicomnode import console
+from dicomnode.commission.command import commission
 from dicomnode.console import DEFAULT_CONFIG, ConfigFile
 from dicomnode.evaluation.command import evaluate
 from dicomnode.monitoring.command import monitor
@@ -85,7 +86,7 @@ def segment(
 
 for command in (
     *(operations.init, operations.check, operations.reload, operations.status, operations.force),
-    *(operations.audit, operations.backup, operations.restore, evaluate),
+    *(operations.audit, operations.backup, operations.restore, evaluate, commission),
 ):
     app.command()(command)
 app.add_typer(operations.jobs, name="jobs")
