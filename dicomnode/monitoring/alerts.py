@@ -5,7 +5,7 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from dicomnode.jobs.queue import Queue
-from dicomnode.monitoring.drift import Drift, find_drift
+from dicomnode.monitoring.drift import find_drift
 from dicomnode.monitoring.records import read_comparisons, streams
 from dicomnode.monitoring.settings import Monitoring
 from dicomnode.store import audit, tables
@@ -13,16 +13,32 @@ from dicomnode.store import audit, tables
 EVENT = "drift"
 
 
-def watch(connection: Connection, queue: Queue, settings: Monitoring) -> None:
-    since = {alarm["stream"]: alarm["at"] for alarm in alarms(connection)}
-    sentences = []
-    for name, points in streams(read_comparisons(connection)).items():
-        values = [point.edited_percent for point in points if point.at > since.get(name, 0)]
-        if drift := find_drift(values, settings.drift_threshold):
-            sentences.append(_sentence(name, drift))
-            audit.note(connection, EVENT, "monitoring", sentences[-1])
-    if sentences and settings.alerts:
-        queue.alert(connection, EVENT, " ".join([*sentences, "See `dicomnode monitor`."]))
+def watch(queue: Queue, settings: Monitoring) -> None:
+    """Looks without the write lock, for which arriving slices would have to wait."""
+    with queue.database.connect() as connection:
+        known, rows = alarms(connection), read_comparisons(connection)
+    since = {alarm["stream"]: alarm["at"] for alarm in known}
+    sentences, is_news = [], False
+    for name, every in streams(rows).items():
+        points = [point for point in every if point.at > since.get(name, 0)]
+        if drift := find_drift([p.edited_percent for p in points], settings.drift_threshold):
+            way = f": edited {'more' if drift.upward else 'less'} "
+            sentences.append(
+                f"{name}{way}over the last {drift.count} sign-offs, a median of "
+                f"{drift.after:.1f}% of the surface against {drift.before:.1f}% before."
+            )
+            # One cause moves several organs, and each shows it in its own time.
+            began_at = points[-drift.count].at
+            is_news |= not any(one["at"] >= began_at and way in one["text"] for one in known)
+    if not sentences:
+        return
+    with queue.transaction() as connection:
+        if alarms(connection) != known:
+            return
+        for sentence in sentences:
+            audit.note(connection, EVENT, "monitoring", sentence)
+        if is_news and settings.alerts:
+            queue.alert(connection, EVENT, " ".join([*sentences, "See `dicomnode monitor`."]))
 
 
 def alarms(connection: Connection) -> list[dict[str, Any]]:
@@ -33,11 +49,3 @@ def alarms(connection: Connection) -> list[dict[str, Any]]:
         {"at": at, "stream": detail.partition(": ")[0], "text": detail}
         for at, detail in connection.execute(query)
     ]
-
-
-def _sentence(stream: str, drift: Drift) -> str:
-    return (
-        f"{stream}: edited {'more' if drift.upward else 'less'} over the last {drift.count} "
-        f"sign-offs, a median of {drift.after:.1f}% of the surface against {drift.before:.1f}% "
-        "before."
-    )

@@ -58,7 +58,7 @@ def compare(config: Config, queue: Queue, number: int) -> None:
             rows = [one | about | {"at": row.received_at} for one in found]
             connection.execute(comparisons.insert(), rows)
             audit.note(connection, "compared", "monitoring", f"{len(rows)} organs", **about)
-            watch(connection, queue, config.monitoring)
+    watch(queue, config.monitoring)
 
 
 def _is_due(connection: Connection, number: int) -> bool:

@@ -10,7 +10,7 @@ from inference.mask import SURFACE_LEVEL, Mask
 
 SMOOTHING_MM = 1.2
 _LEAST_SMOOTHING_PIXELS = 0.8
-_MARGIN_XYZ_MM = (45, 45, 12)
+_MARGIN_XYZ_MM = (50, 50, 12)
 
 
 def exhibit_of(volume: Volume, masks: Mapping[str, Mask]) -> tuple[Volume, dict[str, Array]]:
@@ -20,7 +20,9 @@ def exhibit_of(volume: Volume, masks: Mapping[str, Mask]) -> tuple[Volume, dict[
     """
     corners_mm = np.concatenate([volume.geometry.bounds_mm(mask.box) for mask in masks.values()])
     bounds_mm = np.stack([corners_mm.min(0), corners_mm.max(0)])
-    box = volume.geometry.box_around(grown(bounds_mm, _MARGIN_XYZ_MM))
+    sides_mm = np.ptp(bounds_mm, axis=0)[:2]
+    to_square_mm = np.r_[(sides_mm.max() - sides_mm) / 2, 0]
+    box = volume.geometry.box_around(grown(bounds_mm, to_square_mm + _MARGIN_XYZ_MM))
     geometry = volume.geometry.cropped(box)
     levels = {method: smoothed(mask.within(box), geometry) for method, mask in masks.items()}
     return Volume(volume.hu[box], geometry), levels

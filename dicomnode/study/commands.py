@@ -49,7 +49,7 @@ def create(
     for note in maker.notes:
         typer.echo(printable(f"Note: {note}"), err=True)
     patients = {question.exhibit.patient for question in design.questions}
-    typer.echo(f"Study {name} has {len(design.questions)} questions on {len(patients)} patients.")
+    typer.echo(f"Study {name} has {len(design.questions)} questions. Patients: {len(patients)}.")
 
 
 @studies.command("list")

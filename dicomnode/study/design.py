@@ -23,7 +23,7 @@ class Kind(StrEnum):
 CHOICES = {
     Kind.SOURCE: ("human", "computer"),
     Kind.QUALITY: ("accept", "minor edit", "major edit"),
-    Kind.PREFERENCE: ("A", "B"),
+    Kind.PREFERENCE: ("1", "2"),
 }
 
 

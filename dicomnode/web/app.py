@@ -9,7 +9,6 @@ from fastapi.responses import PlainTextResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
-from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from dicomnode.logs import fault_of
@@ -37,7 +36,11 @@ log = structlog.get_logger()
 
 def create_app(site: Site) -> ASGIApp:
     """Who may see what is settled here, for whole routers, so that no page can forget to ask."""
-    app = FastAPI(openapi_url=None, dependencies=[Depends(access.refuse_other_sites)])
+    app = FastAPI(
+        openapi_url=None,
+        max_body_size=LARGEST_BODY_BYTES,
+        dependencies=[Depends(access.refuse_other_sites)],
+    )
     app.state.site = site
     app.mount("/static", StaticFiles(packages=[("dicomnode.web", "static")]))
     app.include_router(login.router)
@@ -46,7 +49,7 @@ def create_app(site: Site) -> ASGIApp:
         app.include_router(page.router, dependencies=[Depends(access.operator)])
     for kind in HTTPException, RequestValidationError, Refusal, *database.UNAVAILABLE, Exception:
         app.add_exception_handler(kind, _explain)
-    return _with_headers(RequestBodyLimitMiddleware(app, LARGEST_BODY_BYTES))
+    return _with_headers(app)
 
 
 def _with_headers(app: ASGIApp) -> ASGIApp:

@@ -7,6 +7,7 @@ import sys
 
 import structlog
 import uvicorn
+from threadpoolctl import threadpool_limits
 
 from dicomnode.config import Config
 from dicomnode.console import EXIT_REFUSED
@@ -29,14 +30,16 @@ def run(config: Config) -> None:
 def _serve(config: Config) -> None:
     if (web := config.web) is None:
         raise Refusal(Code.INVALID_CONFIG, "Set `port` under [web].")
+    # The cores are the worker's, and a plane is too small to share out.
+    threadpool_limits(1)
     site = Site(config)
     settings = uvicorn.Config(
         create_app(site),
         log_config=None,
         access_log=False,
         server_header=False,
-        # Only a proxy on this host may say whose request it passes on.
-        forwarded_allow_ips=["127.0.0.1", "::1"],
+        # A client that could name its own address would escape the throttle.
+        proxy_headers=False,
         ws="none",
         limit_concurrency=256,
         timeout_graceful_shutdown=2,

@@ -39,7 +39,8 @@ class Users:
         self._folder = data_dir / "web" / "users"
 
     def all(self) -> list[User]:
-        return [user for path in sorted(self._folder.glob("*")) if (user := self.get(path.stem))]
+        paths = sorted(self._folder.glob("*.json"))
+        return [user for path in paths if (user := self.get(path.stem))]
 
     def get(self, name: str) -> User | None:
         """None too for a name that none could have, and for a damaged file."""

@@ -33,6 +33,9 @@ class Viewer {
     this.point = [...this.centre];
     this.panes = [...this.root.querySelectorAll(".pane")].map((pane) => new Pane(this, pane));
     this.crosshair = new Set(this.panes.map((pane) => pane.name)).size > 1;
+    if (this.crosshair && scene.structures.length) {
+      this.point = [0, 1, 2].map((axis) => median(scene.structures.map((s) => s.centre_mm[axis])));
+    }
     for (const button of this.root.querySelectorAll(".presets button")) {
       const { zoom, level, width } = button.dataset;
       button.onclick = () => (zoom ? this.magnify(zoom) : this.setWindow(level, width));
@@ -102,6 +105,10 @@ class Viewer {
     banner.textContent = error?.message ?? "";
     banner.hidden = !error;
   }
+}
+
+function median(values) {
+  return values.sort((a, b) => a - b)[Math.floor(values.length / 2)];
 }
 
 async function readSlice(address, index) {
@@ -232,12 +239,13 @@ class Pane {
     this.viewer.root.querySelector("output").value = inside ? `${hu[row * width + column]} HU` : "";
   }
 
+  // Windows the slice into `picture`, and returns what that depends on.
   paint() {
     const { width, height, hu } = this.slice;
     const span = Math.max(Number(this.viewer.width.value), 1);
     const low = Number(this.viewer.level.value) - span / 2;
     const state = `${this.slice.index} ${low} ${span}`;
-    if (state === this.painted) return;
+    if (state === this.painted) return state;
     this.painted = state;
     const image = new ImageData(width, height);
     const bytes = image.data.fill(255);
@@ -245,31 +253,29 @@ class Pane {
       bytes[4 * i] = bytes[4 * i + 1] = bytes[4 * i + 2] = ((hu[i] - low) * 255) / span;
     }
     Object.assign(this.picture, { width, height }).getContext("2d").putImageData(image, 0, 0);
+    return state;
   }
 
   draw() {
     if (!this.slice) return;
-    const { canvas, plane, slice } = this;
+    const { canvas, plane, slice, viewer, transform, element } = this;
+    const [u, v] = plane.axes.map((axis) => viewer.point[axis]);
+    const { x, y } = transform.transformPoint({ x: u, y: v });
+    if (viewer.crosshair) element.querySelector(".crosshair").style.translate = `${x}px ${y}px`;
+    const view = new DOMMatrix().scale(devicePixelRatio).multiply(transform);
+    const state = [this.paint(), view, ...viewer.hidden].join();
+    if (state === this.drawn) return;
+    this.drawn = state;
     canvas.width = canvas.clientWidth * devicePixelRatio;
     canvas.height = canvas.clientHeight * devicePixelRatio;
     const pen = canvas.getContext("2d");
-    const view = new DOMMatrix().scale(devicePixelRatio).multiply(this.transform);
-    this.paint();
     pen.setTransform(view.translate(...plane.corner_mm).scale(...plane.steps_mm));
     pen.drawImage(this.picture, -0.5, -0.5);
     pen.setTransform(view);
-    const pixelMm = devicePixelRatio / Math.abs(view.a);
-    if (this.viewer.crosshair) this.drawCrosshair(pen, pixelMm);
-    this.drawOutlines(pen, pixelMm);
+    this.drawOutlines(pen, devicePixelRatio / Math.abs(view.a));
     const mm = plane.positions_mm[slice.index].toFixed(1);
-    this.element.querySelector(".place").textContent = `${"xyz"[plane.axes[2]]} = ${mm} mm`;
-    this.element.dataset.index = slice.index;
-  }
-
-  drawCrosshair(pen, pixelMm) {
-    const [u, v] = this.plane.axes.map((axis) => this.viewer.point[axis]);
-    Object.assign(pen, { strokeStyle: "#9fb4c84d", lineWidth: pixelMm });
-    pen.stroke(new Path2D(`M${u} ${v - 3000}v6000M${u - 3000} ${v}h6000`));
+    element.querySelector(".place").textContent = `${"xyz"[plane.axes[2]]} = ${mm} mm`;
+    element.dataset.index = slice.index;
   }
 
   drawOutlines(pen, pixelMm) {

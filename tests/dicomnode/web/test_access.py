@@ -1,0 +1,110 @@
+"""Over real sockets, without a browser."""
+
+import multiprocessing
+import re
+import ssl
+
+import httpx2
+import pytest
+import trustme
+from threadpoolctl import threadpool_limits
+
+from dicomnode.config.sections import Web
+from dicomnode.web import server
+from dicomnode.web.pages import monitoring, observing, patients, queue, series, studies
+from tests.dicomnode.web.visitors import PASSWORD, command
+from tests.rig.node import HOST, eventually, free_port
+from tests.rig.toy import toy_ct
+
+pytestmark = pytest.mark.xdist_group("web")
+
+
+def requests_to(*pages):
+    routes = [route for page in pages for route in page.router.routes]
+    return [(min(route.methods), re.sub("{.+?}", "1", route.path)) for route in routes]
+
+
+OPERATORS = requests_to(monitoring, patients, queue, series, studies)
+
+
+def test_nothing_is_shown_without_a_login_and_no_patient_or_result_to_an_observer(client):
+    for method, path in OPERATORS + requests_to(observing):
+        assert client(None).request(method, path).headers["Location"] == "/login"
+    for name, requests in ("olga", OPERATORS), ("pat", requests_to(observing)):
+        for method, path in requests:
+            reply = client(name).request(method, path, data=client(name).form)
+            assert (reply.status_code, "observer" in reply.text) == (403, True)
+    assert client(None).get("/docs").status_code == 404
+
+
+def test_a_form_needs_its_token_and_this_site(client):
+    pat = client("pat")
+    assert pat.post("/search", data=pat.form).is_redirect
+    for form in {}, {"csrf": "é"}, client("olga").form:
+        assert pat.post("/search", data=form).status_code == 403
+    for headers in {"Sec-Fetch-Site": "same-site"}, {"Origin": "http://elsewhere.invalid"}:
+        assert pat.post("/search", data=pat.form, headers=headers).status_code == 403
+        assert "another site" in client(None).post("/login", headers=headers).text
+
+
+def test_every_reply_forbids_caching_and_foreign_scripts_and_bad_input_is_named(node, client):
+    node.send(ct := toy_ct(PatientID="SECRET-GONE"))
+    number, pat = node.reaches(ct, "delivered")["id"], client("pat")
+    scene = re.search('data-scene="(.+?)"', pat.get(f"/series/{number}").text)[1]
+    statuses = {
+        f"{scene}/axial/3": 200,
+        f"{scene}/axial/9999": 409,
+        f"{scene}/oblique/3": 400,
+        f"{scene}0/axial/3": 409,
+        f"/series/{10**30}": 400,
+        "/series/9999": 404,
+        "/?state=lost": 400,
+        "/?search=old": 404,
+        "/studies/%2E%2E": 409,
+        "/static/style.css": 200,
+    }
+    replies = [pat.get(path) for path in statuses]
+    replies += [pat.post("/login", data={"name": "x" * 20_000})]
+    assert [reply.status_code for reply in replies] == [*statuses.values(), 413]
+    for reply in replies:
+        assert reply.headers["Cache-Control"] == "no-store"
+        assert reply.headers["Content-Security-Policy"].startswith("default-src 'none'")
+    command(node, "patients", "forget", "SECRET-GONE", "--yes")
+    assert pat.get(f"{scene}/axial/3").status_code == 409
+    assert "SECRET" not in pat.get(f"/series/{number}").raise_for_status().text
+    assert pat.get(f"/patients/{number}").status_code == 404
+
+
+def test_guessing_is_throttled(client):
+    claims = [{"X-Forwarded-For": f"127.0.0.{number}"} for number in range(2, 8)]
+    tries = [client(None).post("/login", data={"name": "secret"}, headers=one) for one in claims]
+    assert [reply.status_code for reply in tries] == [403] * 5 + [429]
+
+
+def test_with_a_certificate_the_page_is_https_and_its_cookie_too(node, tmp_path):
+    authority, pem, trust = trustme.CA(), tmp_path / "web.pem", ssl.create_default_context()
+    authority.configure_trust(trust)
+    web = Web.model_construct(port=free_port(), certificate=pem, key=pem)
+    config = node.config.model_copy(update={"web": web})
+    with threadpool_limits(), pytest.raises(SystemExit):
+        server.run(config)
+    authority.issue_cert(HOST).private_key_and_cert_chain_pem.write_to_path(pem)
+    process = multiprocessing.get_context("spawn").Process(target=server.run, args=[config])
+
+    def log_in():
+        assert process.is_alive()
+        form, options = {"name": "pat", "password": PASSWORD}, {"trust_env": False, "timeout": 60}
+        try:
+            return httpx2.post(
+                f"https://{HOST}:{web.port}/login", data=form, verify=trust, **options
+            )
+        except httpx2.ConnectError:
+            return None
+
+    process.start()
+    try:
+        cookie = eventually(log_in).headers["Set-Cookie"]
+    finally:
+        process.terminate()
+        process.join()
+    assert all(word in cookie for word in ("__Host-", "Secure", "HttpOnly", "SameSite=strict"))
