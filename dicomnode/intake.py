@@ -107,6 +107,12 @@ class Intake:
                 # It may have brought new slices.
                 self._close(Tally(row.id, row.series_id, now, new=1), Ending.ABORTED)
 
+    def wait_afresh(self) -> None:
+        """For a listener that starts. While it was down, no sender's silence meant anything."""
+        with self._queue.transaction() as connection:
+            for series_id in arrivals.restart_silence(connection, self._title, time.time()):
+                self._queue.contour(connection, series_id)
+
     @contextmanager
     def receiving(self, association: Hashable, origin: Origin) -> Iterator[Upload]:
         """The block ends without an error only when the file is safe on disk, and on record."""

@@ -42,11 +42,15 @@ def this_user() -> str:
     return f"user {behind_sudo or getpass.getuser()}"
 
 
+def can_force(row: SeriesRow) -> bool:
+    return row.code in _FORCEABLE and row.modality == "CT"
+
+
 def force(queue: Queue, config: Config, name: str, actor: str) -> int:
     """Contour and send it as it is."""
     with queue.transaction() as connection:
         row = _claim(connection, name, "forced", actor)
-        if row.code not in _FORCEABLE or row.modality != "CT":
+        if not can_force(row):
             reason = row.reason or "The node holds no CT under that number."
             raise Refusal(
                 Code(row.code or Code.NOT_CT), f"Series {row.id} cannot be forced. {reason}"

@@ -69,12 +69,16 @@ class _Service:
         presence.announce(node, None)
         database = open_database(node)
         prepare_database(database)
+        self._supervisor: Supervisor | None = None
         self._queue = Queue(database, self._hint)
         self._intake = Intake(config, self._queue, self._hint)
         with self._queue.transaction() as connection:
             pairing.check(connection, self._intake.spool)
         self._intake.spool.prepare()
-        self._supervisor = Supervisor(config, self._queue) if Role.WORKER in node.roles else None
+        self._intake.recover(others=None if node.shared else ())
+        self._intake.wait_afresh()
+        if Role.WORKER in node.roles:
+            self._supervisor = Supervisor(config, self._queue)
         self._listener = Listener(self._intake)
         self._metrics = MetricsPort(self._intake, database, self._listener.places)
         self._watchers: dict[object, Watcher] = {}
@@ -83,7 +87,6 @@ class _Service:
         self._reloads, self._reload_problem = 0, ""
         self.is_open = False
         stack.callback(self._close)
-        self._intake.recover(others=None if node.shared else ())
         # An outage that stops one of these must not stop the others.
         self._chores = [
             Chore("connections", self._listener.places.evict_slow),

@@ -19,6 +19,10 @@ settings.load_profile("quick")
 pytest.register_assert_rewrite("tests.rig")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="the fault run at its full size")
+
+
 def lacking(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
@@ -54,6 +58,23 @@ def tool():
         return shutil.which(name, path="/usr/bin:/usr/sbin") or lacking(f"{name} is not installed")
 
     return find
+
+
+@pytest.fixture
+def postgresql():
+    from tests.rig.postgresql import PostgreSql
+
+    programs = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+    with PostgreSql(programs[-1].parent if programs else lacking("no PostgreSQL")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory):
+    """The toy model's folder, as a config gives it."""
+    from tests.rig.toy import toy_model
+
+    return str(toy_model(tmp_path_factory.mktemp("toy") / "toy"))
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -95,6 +96,7 @@ class Runner:
         @DBOS.workflow(name=job, max_recovery_attempts=_RECOVERIES)
         def workflow(*numbers: int) -> None:
             step(*numbers)
+            threading.Thread(target=_call_next, args=(job,), daemon=True).start()
 
     def _postpone(self, job: Job, numbers: tuple[int, ...]) -> None:
         with self._queue.transaction() as connection:
@@ -119,6 +121,13 @@ def wake(job: Job) -> None:
     # Another process may serve this queue, or the launch may not have finished.
     with suppress(error.DBOSException):
         DBOS.wake_queue(job)
+
+
+def _call_next(job: Job) -> None:
+    """DBOS would leave a backlog until its next poll. Recording the last job takes it a moment."""
+    for pause_s in 0.01, 0.03, 0.1:
+        time.sleep(pause_s)
+        wake(job)
 
 
 def leave(grace_s: int) -> None:

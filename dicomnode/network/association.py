@@ -9,6 +9,7 @@ import structlog
 from prometheus_client import Counter
 
 from dicomnode.completeness import Ending
+from dicomnode.config import Config
 from dicomnode.intake import Intake, NotStored
 from dicomnode.network import admission, negotiation, tls
 from dicomnode.network.admission import Caller, Places
@@ -40,11 +41,9 @@ def attend(connection: socket.socket, address: str, intake: Intake, places: Plac
                 log.warning("rejected", **titles, host=address, why=rejection.why)
                 ASSOCIATIONS.labels("rejected").inc()
                 wire.send(negotiation.rejection(*rejection.codes))
-                return
-            trusted = any(p.may_sign_off for p in config.peers if p.ae_title == caller.calling)
-            for_sign_off = caller.called == config.node.sign_off_ae_title
-            origin = Origin(caller.calling, trusted, for_sign_off, caller.called)
-            _converse(wire, negotiation.offer_for(request), origin, intake)
+            else:
+                _converse(wire, negotiation.offer_for(request), _origin(config, caller), intake)
+            wire.await_close()
         except OSError as error:
             # A port scanner or a load balancer connects and leaves all day.
             if (
@@ -54,6 +53,12 @@ def attend(connection: socket.socket, address: str, intake: Intake, places: Plac
                 log.warning("not-understood", host=address, why=str(error))
             with suppress(OSError):
                 wire.send_ending(Pdu.ABORT)
+
+
+def _origin(config: Config, caller: Caller) -> Origin:
+    trusted = any(peer.may_sign_off for peer in config.peers if peer.ae_title == caller.calling)
+    for_sign_off = caller.called == config.node.sign_off_ae_title
+    return Origin(caller.calling, trusted, for_sign_off, caller.called)
 
 
 def _converse(wire: Wire, offer: negotiation.Offer, origin: Origin, intake: Intake) -> None:

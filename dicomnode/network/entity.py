@@ -39,3 +39,7 @@ def tune_connection(event: evt.Event) -> None:
         return buffer if filled == nr_bytes else buffer[:filled]
 
     wrapper.recv = receive  # type: ignore[method-assign]
+    if event.assoc.is_requestor:
+        # Its thread for incoming requests, of which there are none, can snatch a quick response.
+        wait = event.assoc.dimse.get_msg
+        event.assoc.dimse.get_msg = lambda block=False: wait(True) if block else (None, None)  # type: ignore[method-assign]

@@ -7,6 +7,7 @@ takes three times as long over a slice, and holds a whole instance in memory.
 import socket
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ _PDV = struct.Struct(">IBB")
 _COMMAND, _LAST = 1, 2
 _CHUNK_BYTES = 2**20
 _MAX_REQUEST_BYTES = 2**19
+_CLOSE_S = 2
 
 
 class Pdu(IntEnum):
@@ -79,6 +81,12 @@ class Wire:
 
     def send_ending(self, kind: Pdu) -> None:
         self.send(_PDU.pack(kind, 4) + bytes(4))
+
+    def await_close(self) -> None:
+        """The requestor closes (PS3.8 9.2, Sta13). Some miss the last answer if the node does."""
+        self._connection.settimeout(_CLOSE_S)
+        with suppress(OSError):
+            self._reader.read(1)
 
     def _chunks(self, size: int, context_id: int, flags: int) -> Iterator[Fragment]:
         for start in range(0, size or 1, _CHUNK_BYTES):

@@ -116,6 +116,19 @@ def still_open(connection: Connection, opened_before: float) -> Sequence[Row[Any
     return connection.execute(query).all()
 
 
+def restart_silence(connection: Connection, listener: str, now: float) -> set[int]:
+    """Count the latest arrivals of unanswered series as closed now, and queue those series."""
+    unsent = series.c.state.in_((State.QUEUED, State.CONTOURING, State.WAITING))
+    query = select(arrivals).join(series).where(unsent, ~arrivals.c.answered)
+    rows = connection.execute(query.order_by(arrivals.c.opened_at)).all()
+    last_opened_at = {row.series_id: row.opened_at for row in rows}
+    own = [r for r in rows if r.listener == listener and r.closed_at >= last_opened_at[r.series_id]]
+    for row in own:
+        connection.execute(arrivals.update().where(arrivals.c.id == row.id).values(closed_at=now))
+        ledger.change(connection, row.series_id, **ledger.restart(State.QUEUED))
+    return {row.series_id for row in own}
+
+
 def instances_since(connection: Connection, series_id: int, moment: float) -> int:
     later = arrivals.c.series_id == series_id, arrivals.c.opened_at > moment
     return connection.scalar(select(func.sum(arrivals.c.instances)).where(*later)) or 0

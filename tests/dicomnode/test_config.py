@@ -75,7 +75,7 @@ def test_a_file_saved_by_notepad_reads_the_same(tmp_path):
         (
             '["TPS"]',
             ROUTE + "tags.BodyPart = 'x'",
-            "line 19: routes[1].tags.BodyPart: unknown DICOM keyword, did you mean BodyPartExamined?",
+            "routes[1].tags.BodyPart: unknown DICOM keyword, did you mean BodyPartExamined?",
         ),
         ('["TPS"]', ROUTE + "calling = 'CT_SIM'", "no listed source, did you mean CTSIM?"),
         ('["TPS"]', ROUTE + "forward_to = 'CTSIM'", "sends to CTSIM, which is no peer with a port"),

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from dicomnode.store import presence
 from inference.manifest import STARTER_MODEL, read_manifest
 
 HOST = "127.0.0.1"
-PATIENCE_S = 240
+PATIENCE_S = int(os.environ.get("DICOMNODE_TEST_PATIENCE_S", "240"))
 CLASSES = uid.RTStructureSetStorage, uid.CTImageStorage, uid.SegmentationStorage, Verification
 
 
@@ -101,6 +102,7 @@ class Node:
             for line in (title, *(f"{key} = {json.dumps(value)}" for key, value in values.items()))
         ]
         self.path.write_text("\n".join([*lines, extra]))
+        self.log_path.touch()
 
     def __enter__(self):
         self.start()

@@ -1,8 +1,9 @@
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from sqlalchemy import MetaData, select
 
-from dicomnode.store.database import migrate, open_sqlite
+from dicomnode.store.database import is_current, migrate, open_sqlite
 from dicomnode.store.tables import metadata
 from inference.refusal import Refusal
 
@@ -23,3 +24,24 @@ def test_a_newer_releases_database_is_left_alone(tmp_path):
         connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
     with pytest.raises(Refusal, match="A newer dicomnode"):
         migrate(database)
+
+
+def test_the_first_releases_rows_survive_the_migrations(tmp_path):
+    database = open_sqlite(tmp_path / "db")
+    migrate(database, "0001")
+    (first := MetaData()).reflect(database)
+    samples = {int: 1, float: 1.5, str: "text", bool: True}
+    rows = {
+        table.name: {c.name: samples.get(c.type.python_type, {"a": 1}) for c in table.c}
+        for table in first.sorted_tables
+        if table.name in metadata.tables
+    }
+    with database.begin() as connection:
+        for name, row in rows.items():
+            connection.execute(first.tables[name].insert(), row)
+    assert not is_current(database)
+    migrate(database)
+    with database.connect() as connection:
+        now = {name: connection.execute(select(metadata.tables[name])).one() for name in rows}
+    assert all(now[name]._asdict().items() >= row.items() for name, row in rows.items())
+    assert is_current(database) and now["results"].kind == "rtstruct"
