@@ -13,20 +13,21 @@ from typing import Any
 import contourpy
 import numpy as np
 
-from inference.geometry import Array, Box, Geometry, Volume, box_shape, grown
+from inference.geometry import Array, Geometry, Volume, box_shape, grown
 from inference.mask import SURFACE_LEVEL, Mask
 from inference.organs import OPEN_ENDED
 from inference.refusal import Code, Refusal
 from inference.resample import AIR_HU, resample
 
-MOST_PIXELS_ACROSS = 640
+_MOST_PIXELS_ACROSS = 640
+# A tilted CT is interpolated pixel by pixel, which is slower.
+_MOST_SLANTING_PIXELS_ACROSS = 360
+_STRAIGHT = 1e-4
 _COARSEST_PIXEL_MM = 1.1
 _SAME_PLANE_MM = 0.1
 
 
 class Plane(StrEnum):
-    """In the order of the array axes that they cut."""
-
     AXIAL = "axial"
     CORONAL = "coronal"
     SAGITTAL = "sagittal"
@@ -54,44 +55,35 @@ class Structure:
 class Scene:
     def __init__(self, volume: Volume, structures: Sequence[Structure], focus_mm: Array) -> None:
         """`focus_mm` bounds what is in view at first."""
-        self.volume, self._structures, self._focus_mm = volume, structures, focus_mm
+        self._volume, self._structures, self._focus_mm = volume, structures, focus_mm
         source = volume.geometry
-        bounds_mm = source.bounds_mm()
-        pixel_mm = min(source.spacing_zyx_mm.min(), _COARSEST_PIXEL_MM)
-        pixel_mm = max(pixel_mm, np.ptp(bounds_mm, axis=0).max() / MOST_PIXELS_ACROSS)
-        even = Geometry.upright(bounds_mm, [pixel_mm] * 3)
-        self._level = np.ptp(source.bounds_mm((slice(0, 1), *source.whole[1:]))[:, 2]) < 0.05
-        if self._level:
-            z_mm = np.sort(source.slice_origins_mm[:, 2])
-        else:
-            z_mm = Geometry.upright(bounds_mm, source.spacing_zyx_mm).slice_origins_mm[:, 2]
-        origins_mm = np.c_[np.tile(even.slice_origins_mm[0, :2], (len(z_mm), 1)), z_mm]
-        axial = Geometry(origins_mm, even.row_step_mm, even.column_step_mm, *even.shape_zyx[1:])
-        self._pixel_mm = float(pixel_mm)
-        self._grids = {Plane.AXIAL: axial, Plane.CORONAL: even, Plane.SAGITTAL: even}
+        self._grids = {plane: _grid(source, plane) for plane in Plane}
+        self._crops = {one: source.cropped(one.mask.box) for one in structures}
+        self._reaches_mm = {
+            one: grown(crop.bounds_mm(), source.spacing_xyz_mm) for one, crop in self._crops.items()
+        }
 
     @property
     def size_bytes(self) -> int:
-        return self.volume.hu.nbytes + sum(one.mask.levels.nbytes for one in self._structures)
+        return self._volume.hu.nbytes + sum(one.mask.levels.nbytes for one in self._structures)
 
     def describe(self) -> dict[str, Any]:
         """`corner_mm` is the centre of a picture's top left pixel, `steps_mm` those to the next."""
         planes = {}
-        for axis, (plane, (axes, sides)) in enumerate(_LAYOUTS.items()):
+        for plane, (axes, sides) in _LAYOUTS.items():
             grid, (across, down, through) = self._grids[plane], axes
-            low_mm, high_mm = grid.bounds_mm()
             planes[plane] = {
                 "axes": axes,
                 "sides": sides,
-                "positions_mm": (low_mm[through] + grid.axes_mm[axis]).round(2).tolist(),
-                "corner_mm": [low_mm[across], high_mm[down] if axis else low_mm[down]],
-                "steps_mm": [self._pixel_mm, -self._pixel_mm if axis else self._pixel_mm],
+                "positions_mm": grid.slice_origins_mm[:, through].round(2).tolist(),
+                "corner_mm": grid.slice_origins_mm[0, [across, down]].tolist(),
+                "steps_mm": [grid.column_step_mm[across], grid.row_step_mm[down]],
             }
         structures = [
             {
                 "name": one.name,
                 "colour": "#{:02x}{:02x}{:02x}".format(*np.clip(one.colour, 0, 255)),
-                "centre_mm": self.volume.geometry.bounds_mm(one.mask.box).mean(0).tolist(),
+                "centre_mm": self._reaches_mm[one].mean(0).tolist(),
             }
             for one in self._structures
         ]
@@ -102,37 +94,58 @@ class Scene:
 
         That is: a length (uint32), so much JSON, and Hounsfield units (int16) from the top left.
         """
-        grid, axis = self._grids[plane], list(Plane).index(plane)
-        if not 0 <= index < grid.shape_zyx[axis]:
+        grid, volume = self._grids[plane], self._volume
+        if not 0 <= index < grid.shape_zyx[0]:
             raise Refusal(Code.INVALID_INPUT, f"There is no {plane} slice {index}.")
-        box = (*grid.whole[:axis], slice(index, index + 1), *grid.whole[axis + 1 :])
-        hu = resample(self.volume.hu, self.volume.geometry, grid, box, fill=AIR_HU).squeeze(axis)
-        hu = hu[::-1] if axis else hu
+        box = (slice(index, index + 1), *grid.whole[1:])
+        (hu,) = resample(volume.hu, volume.geometry, grid, box, fill=AIR_HU)
+        axes = list(_LAYOUTS[plane][0][:2])
         outlines = [
-            [line.round(2).ravel().tolist() for line in self._outlines_mm(one, plane, box)]
+            [line[:, axes].round(2).ravel().tolist() for line in self._lines_mm(one, plane, index)]
             for one in self._structures
         ]
-        facts = {"height": hu.shape[0], "width": hu.shape[1], "outlines_mm": outlines}
+        facts = {"height": grid.rows, "width": grid.columns, "outlines_mm": outlines}
         header = json.dumps(facts, separators=(",", ":")).encode()
         return len(header).to_bytes(4, "little") + header + np.rint(hu).astype("<i2").tobytes()
 
-    def _outlines_mm(self, structure: Structure, plane: Plane, box: Box) -> list[Array]:
-        """Closed lines, in patient millimetres along the picture's two axes."""
-        grid, axis = self._grids[plane], list(Plane).index(plane)
-        axes = list(_LAYOUTS[plane][0][:2])
-        if plane is Plane.AXIAL and self._level and structure.contours_mm:
-            z_mm = grid.slice_origins_mm[box[0].start, 2]
-            if own := [c for c in structure.contours_mm if abs(c[0, 2] - z_mm) < _SAME_PLANE_MM]:
-                return [contour[:, axes] for contour in own]
-        source = self.volume.geometry.cropped(structure.mask.box)
-        near = grid.box_around(grown(source.bounds_mm(), source.spacing_xyz_mm))
-        if not near[axis].start <= box[axis].start < near[axis].stop or 0 in box_shape(near):
+    def _lines_mm(self, structure: Structure, plane: Plane, index: int) -> list[Array]:
+        grid = self._grids[plane]
+        if plane is Plane.AXIAL:
+            z_mm = grid.slice_origins_mm[index, 2]
+            near = [c for c in structure.contours_mm if abs(c[0, 2] - z_mm) < _SAME_PLANE_MM]
+            if near and all(np.ptp(contour[:, 2]) < _SAME_PLANE_MM for contour in near):
+                return near
+        slices, *sides = grid.box_around(self._reaches_mm[structure])
+        box = (slice(index, index + 1), *sides)
+        if not slices.start <= index < slices.stop or 0 in box_shape(box):
             return []
-        near = (*near[:axis], box[axis], *near[axis + 1 :])
-        levels = resample(structure.mask.levels, source, grid, near).squeeze(axis)
+        (levels,) = resample(structure.mask.levels, self._crops[structure], grid, box)
         lines = contourpy.contour_generator(z=np.pad(levels, 1)).lines(SURFACE_LEVEL)
-        corner_mm = grid.to_patient([side.start for side in near])[axes]
-        return [corner_mm + (np.asarray(line) - 1) * self._pixel_mm for line in lines]
+        corner_mm = grid.to_patient([side.start for side in box])
+        steps_mm = np.stack([grid.column_step_mm, grid.row_step_mm])
+        return [corner_mm + (np.asarray(line) - 1) @ steps_mm for line in lines]
+
+
+def _grid(source: Geometry, plane: Plane) -> Geometry:
+    """One whose slices are the plane's pictures. Axial ones are the CT's own, if level."""
+    (across, down, through), _ = _LAYOUTS[plane]
+    bounds_mm, slanting = source.bounds_mm(), np.abs(source.directions) > _STRAIGHT
+    most = _MOST_PIXELS_ACROSS if slanting.sum() == 3 else _MOST_SLANTING_PIXELS_ACROSS
+    pixel_mm = min(source.spacing_zyx_mm.min(), _COARSEST_PIXEL_MM)
+    pixel_mm = max(pixel_mm, np.ptp(bounds_mm, axis=0).max() / most)
+    steps_mm = [source.spacing_xyz_mm[2] if plane is Plane.AXIAL else pixel_mm, pixel_mm, pixel_mm]
+    upright = Geometry.upright(bounds_mm, steps_mm)
+    lines_mm = [upright.slice_origins_mm[0, xyz] + upright.axes_mm[2 - xyz] for xyz in range(3)]
+    if plane is not Plane.AXIAL:
+        lines_mm[2] = lines_mm[2][::-1]
+    elif not slanting[1:, 2].any():
+        lines_mm[2] = np.sort(source.slice_origins_mm[:, 2])
+    origins_mm = np.tile([line[0] for line in lines_mm], (len(lines_mm[through]), 1))
+    origins_mm[:, through] = lines_mm[through]
+    steps = np.diag([line[1] - line[0] for line in lines_mm])
+    return Geometry(
+        origins_mm, steps[down], steps[across], len(lines_mm[down]), len(lines_mm[across])
+    )
 
 
 def around_organs(geometry: Geometry, structures: Sequence[Structure]) -> Array:

@@ -75,6 +75,18 @@ def test_every_reply_forbids_caching_and_foreign_scripts_and_bad_input_is_named(
     assert pat.get(f"/patients/{number}").status_code == 404
 
 
+def test_patients_who_share_an_id_are_kept_apart_or_flagged(node, client):
+    pages = []
+    for name, issuer, born in ("Ann", "A", "1950"), ("Bob", "B", "1960"), ("Cy", "B", "1970"):
+        tags = {"PatientName": name, "IssuerOfPatientID": issuer, "PatientBirthDate": f"{born}0101"}
+        node.send(ct := toy_ct(PatientID="SECRET-TWICE", **tags))
+        pages.append(f"/patients/{node.reaches(ct, 'delivered')['id']}")
+    ann, bob, _ = (client("pat").get(page).text for page in pages)
+    marks = "<bdi>Ann<", "<bdi>Bob<", "Organ volumes", "different people"
+    assert [mark in ann for mark in marks] == [True, False, True, False]
+    assert [mark in bob for mark in marks] == [False, True, False, True]
+
+
 def test_guessing_is_throttled(client):
     claims = [{"X-Forwarded-For": f"127.0.0.{number}"} for number in range(2, 8)]
     tries = [client(None).post("/login", data={"name": "secret"}, headers=one) for one in claims]
