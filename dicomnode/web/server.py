@@ -7,7 +7,6 @@ import sys
 
 import structlog
 import uvicorn
-from threadpoolctl import threadpool_limits
 
 from dicomnode.config import Config
 from dicomnode.console import EXIT_REFUSED
@@ -30,8 +29,6 @@ def run(config: Config) -> None:
 def _serve(config: Config) -> None:
     if (web := config.web) is None:
         raise Refusal(Code.INVALID_CONFIG, "Set `port` under [web].")
-    # The cores are the worker's, and a plane is too small to share out.
-    threadpool_limits(1)
     site = Site(config)
     settings = uvicorn.Config(
         create_app(site),

@@ -51,13 +51,16 @@ def page(
         drawings = drawings_of(connection, Spool(site.data_dir), row)
     if not request.state.refreshing:
         site.note("viewed", session.actor, series_id=row.id)
+    actions = {name: ask for name, (_, states, ask) in _ACTIONS.items() if row.state in states}
+    if not operate.can_force(row):
+        actions.pop("force", None)
     visible = row.modality == "CT" and row.state not in (*ERASED, State.RECEIVING)
     return render(
         request,
         "series.html",
         row=row,
         entry=read_series(site.config, str(row.id), False),
-        actions={name: ask for name, (_, states, ask) in _ACTIONS.items() if row.state in states},
+        actions=actions,
         drawings=drawings if visible else {},
         shown=show if show in drawings else next(iter(drawings)),
     )

@@ -7,7 +7,6 @@ import ssl
 import httpx2
 import pytest
 import trustme
-from threadpoolctl import threadpool_limits
 
 from dicomnode.config.sections import Web
 from dicomnode.web import server
@@ -98,7 +97,7 @@ def test_with_a_certificate_the_page_is_https_and_its_cookie_too(node, tmp_path)
     authority.configure_trust(trust)
     web = Web.model_construct(port=free_port(), certificate=pem, key=pem)
     config = node.config.model_copy(update={"web": web})
-    with threadpool_limits(), pytest.raises(SystemExit):
+    with pytest.raises(SystemExit):
         server.run(config)
     authority.issue_cert(HOST).private_key_and_cert_chain_pem.write_to_path(pem)
     process = multiprocessing.get_context("spawn").Process(target=server.run, args=[config])
