@@ -1,5 +1,6 @@
 """What the two commands share."""
 
+import gc
 import json
 import sys
 from pathlib import Path
@@ -59,3 +60,6 @@ def run(app: typer.Typer) -> None:
             f"Error: the database cannot be used: {str(error.orig).splitlines()[0]}", err=True
         )
         sys.exit(EXIT_REFUSED)
+    finally:
+        # Python would search every import for garbage on its way out.
+        gc.freeze()

@@ -97,10 +97,13 @@ class Watcher(events.FileSystemEventHandler):
         taken, problem = set(), None
         for key, path in files.items():
             try:
-                if not self._is_ready(path, now - self._still_since[key]):
+                still_s, is_instance = now - self._still_since[key], _is_instance(path)
+                if is_instance and self._is_half_copied(path, still_s):
                     self._intake.expect_more(self)
                     continue
-                if _is_instance(path):
+                if still_s < STILL_S:
+                    continue
+                if is_instance:
                     self._intake.receive_file(self, self._origin, path)
                 # One that changed while it was read has a new key, and is taken again.
                 taken.add(key)
@@ -118,14 +121,12 @@ class Watcher(events.FileSystemEventHandler):
         if problem:
             raise problem
 
-    def _is_ready(self, path: Path, still_s: float) -> bool:
+    def _is_half_copied(self, path: Path, still_s: float) -> bool:
         """A copy that never finishes is taken in the end, so that it is refused by name."""
         node = self._intake.config.node
-        if still_s < STILL_S:
-            return False
-        if still_s >= node.quiet_after_abort_s or not _is_instance(path):
+        if still_s < node.quiet_s and _ends_blank(path):
             return True
-        return is_whole(path) and (still_s >= node.quiet_s or not _ends_blank(path))
+        return still_s < node.quiet_after_abort_s and not is_whole(path)
 
     def _on_record(self, connection: Connection, keys: Iterable[str]) -> set[str]:
         own = select(seen_files.c.key).where(seen_files.c.folder == self._folder.name)

@@ -22,6 +22,7 @@ from dicomnode.store.spool import Incoming, Spool
 from inference.refusal import Code, Refusal
 
 MAX_INSTANCES = 20_000
+_REPORT_EVERY_S = 60
 _SERIES_INSTANCE_UID = 0x0020000E
 _SUBJECT = "SeriesInstanceUID", "Modality", "SeriesDescription", "PatientID", "IssuerOfPatientID"
 
@@ -37,6 +38,7 @@ class _Visit:
     ending: Ending | None = None
     lost_one: bool = False
     busy_at: float = 0
+    reported_at: float = 0
 
 
 class Upload:
@@ -124,7 +126,8 @@ class Intake:
                 self._keep(visit, origin, upload.finished())
             except (OSError, Refusal, *UNAVAILABLE) as error:
                 why = error.reason if isinstance(error, Refusal) else f"{explain(error)}."
-                if not lost_before:
+                if time.time() - visit.reported_at > _REPORT_EVERY_S:
+                    visit.reported_at = time.time()
                     self._report(origin, why)
                 raise NotStored(why) from error
         visit.lost_one = lost_before
@@ -182,7 +185,9 @@ class Intake:
     def _close_due(self, association: Hashable, visit: _Visit, silent_since: float) -> None:
         with visit.lock:
             for uid, tally in list(visit.tallies.items()):
-                if visit.ending or max(tally.last_at, visit.busy_at) < silent_since:
+                # A folder in which something is always being copied must still get its results.
+                patience = tally.last_at + self.config.node.quiet_after_abort_s
+                if visit.ending or max(tally.last_at, min(visit.busy_at, patience)) < silent_since:
                     self._close(tally, visit.ending or Ending.IDLE)
                     del visit.tallies[uid]
             if visit.ending:

@@ -115,12 +115,14 @@ class _Service:
                     raise Refusal(Code.INVALID_CONFIG, f"A change of {key} needs a restart.")
             check.before_serving(new)
             check.ports_free(new, taken_by=old)
+            self._replace_worker(new)
         except Refusal as refusal:
             self._reload_problem = refusal.reason
             log.error("not-reloaded", code=refusal.code, reason=refusal.reason)
         else:
             self._reload_problem = ""
-            self._change_to(new)
+            self._config = self._intake.config = new
+            self._follow()
             log.info("reloaded")
             with suppress(*UNAVAILABLE), self._queue.transaction() as connection:
                 audit.note(connection, "reloaded", old.node.title(presence.NODE))
@@ -137,13 +139,17 @@ class _Service:
         self._announce()
         systemd.notify("READY=1")
 
-    def _change_to(self, config: Config) -> None:
-        # The old worker must not meet a series from a peer that only the new config knows.
-        if self._supervisor:
-            self._supervisor.stop()
-            self._supervisor.start(config)
-        self._config = self._intake.config = config
-        self._follow()
+    def _replace_worker(self, config: Config) -> None:
+        """Before the listener changes, or the old worker would meet peers that it does not know."""
+        if supervisor := self._supervisor:
+            supervisor.restart(config, on_trial=True)
+            try:
+                while not supervisor.worker:
+                    self.tend()
+                    time.sleep(_TICK_S)
+            except Refusal:
+                supervisor.restart(self._config)
+                raise
 
     def _follow(self) -> None:
         config = self._config

@@ -15,7 +15,7 @@ from pydicom.multival import MultiValue
 from dicomnode.dicom.limits import BoundedFile, limited
 from inference.refusal import Code, Refusal
 
-_UNDEFINED_LENGTH = 0xFFFFFFFF
+UNDEFINED_LENGTH = 0xFFFFFFFF
 _BEFORE_PIXELS = 0x7FE00007
 
 # Real scanners break the rules for values daily, and pydicom's warnings quote patient data.
@@ -25,12 +25,16 @@ warnings.filterwarnings("ignore", module=r"pydicom\.")
 
 
 def read_dataset(
-    path: Path, *, pixels: bool = False, last_tag: int = _BEFORE_PIXELS
+    path: Path,
+    *,
+    pixels: bool = False,
+    last_tag: int = _BEFORE_PIXELS,
+    defer_bytes: int | None = None,
 ) -> FileDataset:
     # A Tag's own comparison is slow enough to show.
     stop = None if pixels else lambda tag, *_: int.__gt__(tag, last_tag)
     with BoundedFile(path) as file:
-        dataset = read_partial(file, stop, force=True)
+        dataset = read_partial(file, stop, defer_bytes, force=True)
     if "TransferSyntaxUID" not in dataset.file_meta:
         implicit, little = dataset.original_encoding
         explicit = uid.ExplicitVRLittleEndian if little else uid.ExplicitVRBigEndian
@@ -64,7 +68,7 @@ def damaged(path: Path, detail: str) -> Refusal:
 
 def is_cut(element: DataElement | RawDataElement | None) -> bool:
     """pydicom reads a file that ends inside a value without complaint."""
-    if not isinstance(element, RawDataElement) or element.length == _UNDEFINED_LENGTH:
+    if not isinstance(element, RawDataElement) or element.length == UNDEFINED_LENGTH:
         return False
     return len(element.value or b"") < element.length
 

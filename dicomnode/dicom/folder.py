@@ -7,8 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from pydicom import uid
+from pydicom.dataelem import RawDataElement
 
-from dicomnode.dicom.files import damage_refused, is_cut, read_dataset
+from dicomnode.dicom.files import UNDEFINED_LENGTH, damage_refused, read_dataset
 from dicomnode.dicom.header import Header, read_header
 from dicomnode.dicom.suitability import CT_CLASSES
 from inference.refusal import Refusal
@@ -58,8 +59,12 @@ def is_dicom(path: Path) -> bool:
 def is_whole(path: Path) -> bool:
     """False if the file ends inside a value, or before what its kind cannot do without."""
     with suppress(Refusal), damage_refused(path):
-        dataset = read_dataset(path, pixels=True)
-        if any(map(is_cut, dataset.elements())):
+        dataset = read_dataset(path, pixels=True, defer_bytes=2**16)
+        raw = (one for one in dataset.values() if isinstance(one, RawDataElement))
+        ends = (one.value_tell + one.length for one in raw if one.length != UNDEFINED_LENGTH)
+        # Places in a deflated file count inflated bytes, and inflating has proved it whole.
+        deflated = dataset.file_meta.TransferSyntaxUID == uid.DeflatedExplicitVRLittleEndian
+        if not deflated and max(ends, default=0) > path.stat().st_size:
             return False
         return _LAST_NEEDED.get(dataset.SOPClassUID, "SeriesInstanceUID") in dataset
     return False

@@ -54,6 +54,11 @@ class Deliverer:
         everyone = row.forced and not came.arrivals
         again = {wish for o in orders if everyone or o.call in askers for wish in o.wishes}
         latest = results.latest(results.published(connection, row.id))
+        # One that was cancelled goes only where today's routes still send it.
+        wishes = {wish for order in orders for wish in order.wishes}
+        again |= {
+            wish for wish in wishes & latest.keys() if latest[wish].state == Delivery.CANCELLED
+        }
         return [result.id for wish, result in latest.items() if wish in again]
 
     def publish(self, series_id: int, revision: int, *again: int) -> None:
@@ -73,8 +78,8 @@ class Deliverer:
             if result.id not in latest:
                 if result.state == Delivery.SENDING:
                     results.change(connection, result.id, state=Delivery.SUPERSEDED)
-            elif result.state in (Delivery.DRAFT, Delivery.CANCELLED) or (
-                result.state == Delivery.DELIVERED and result.id in again
+            elif result.state == Delivery.DRAFT or (
+                result.state != Delivery.SENDING and result.id in again
             ):
                 send_afresh(self._queue, connection, result)
         arrivals.mark_answered(connection, series_id)

@@ -16,6 +16,7 @@ from inference.refusal import Code, Refusal
 
 MOST_CRASHES = 3
 _RETRY_START_S = 5.0
+_LONGEST_START_S = 600
 _STOP_S = 8.0
 
 log = structlog.get_logger()
@@ -26,15 +27,17 @@ class Supervisor:
         self._config, self._queue = config, queue
         title = config.node.title(Role.WORKER)
         self._at_work = (series.c.state == State.CONTOURING) & (series.c.worker == title)
-        self._has_worked = False
+        self._on_trial, self._heard_at = True, 0.0
         self.worker: WorkerInfo | None = None
         self._child = child.Child(child.worker, config)
 
     def tend(self) -> None:
-        """Call often. Raises a Refusal if the very first worker cannot start."""
+        """Call often. Raises a Refusal if the first worker, or one on trial, cannot start."""
         ended = self._child.exit_code is not None
-        if isinstance(report := self._child.report(), WorkerInfo | Refusal):
-            self._greet(report)
+        while report := self._child.report():
+            self._heard_at = time.time()
+            if isinstance(report, WorkerInfo | Refusal):
+                self._greet(report)
         if ended:
             self._replace()
         elif self._hangs():
@@ -51,14 +54,16 @@ class Supervisor:
         grace_s, self.worker = _STOP_S if self.worker else 0, None
         self._child.stop(grace_s)
 
-    def start(self, config: Config) -> None:
-        self._config, self._child = config, child.Child(child.worker, config)
+    def restart(self, config: Config, *, on_trial: bool = False) -> None:
+        self.stop()
+        self._config, self._on_trial = config, on_trial
+        self._child = child.Child(child.worker, config)
 
     def _greet(self, report: WorkerInfo | Refusal) -> None:
         if isinstance(report, WorkerInfo):
-            self.worker, self._has_worked = report, True
+            self.worker, self._on_trial = report, False
             log.info("worker-ready", **vars(report))
-        elif self._has_worked:
+        elif not self._on_trial:
             log.error("worker-cannot-start", code=report.code, reason=report.reason)
             with self._queue.transaction() as connection:
                 text = f"Nothing is contoured or sent, as the worker cannot start. {report.reason}"
@@ -67,7 +72,7 @@ class Supervisor:
             raise report
 
     def _replace(self) -> None:
-        if not self._has_worked:
+        if self._on_trial:
             reason = f"The worker ended with status {self._child.exit_code}. See the log above."
             raise Refusal(Code.WORKER_FAILED, reason)
         if self.worker:
@@ -82,13 +87,14 @@ class Supervisor:
             for row in connection.execute(counted.returning(series)).all():
                 if row.crashes >= MOST_CRASHES:
                     self._set_aside(connection, row)
-        self._child.stop()
-        self.start(self._config)
+        self.restart(self._config)
 
     def _hangs(self) -> bool:
         deadline = time.time() - self._config.node.job_timeout_s
-        if not self.worker or self._child.started_at > deadline:
-            return False
+        if not self.worker:
+            return self._child.started_at < min(deadline, time.time() - _LONGEST_START_S)
+        if self._heard_at < deadline or self._child.started_at > deadline:
+            return self._heard_at < deadline
         with self._queue.database.connect() as connection:
             oldest = connection.scalar(select(func.min(series.c.started_at)).where(self._at_work))
         return (oldest or time.time()) < deadline

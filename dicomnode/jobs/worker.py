@@ -3,6 +3,7 @@
 import gc
 import os
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -30,6 +31,7 @@ from inference.panel import Panel
 from inference.refusal import Refusal
 
 _GRACE_S = 3
+_PULSE_S = 0.5
 
 
 def work(config: Config, supervisor: Connection) -> None:
@@ -48,10 +50,18 @@ def work(config: Config, supervisor: Connection) -> None:
         gc.freeze()
         with suppress(EOFError, OSError):
             supervisor.send(info)
-            while True:
-                hint = supervisor.recv()
-                read_ahead.expect(hint) if isinstance(hint, Path) else runner.wake(hint)
+            _attend(supervisor, read_ahead)
         runner.leave(_GRACE_S)
+
+
+def _attend(supervisor: Connection, read_ahead: ReadAhead) -> None:
+    """Take its hints, and give it a sign of life."""
+    while True:
+        supervisor.send("alive")
+        until = time.monotonic() + _PULSE_S
+        while (left_s := until - time.monotonic()) > 0 and supervisor.poll(left_s):
+            hint = supervisor.recv()
+            read_ahead.expect(hint) if isinstance(hint, Path) else runner.wake(hint)
 
 
 def _load(config: Config) -> Panels:

@@ -23,7 +23,7 @@ class Rejection(NamedTuple):
     why: str
 
 
-_UNKNOWN_CALLER, _UNKNOWN_CALLED, _BUSY = (1, 1, 3), (1, 1, 7), (2, 3, 2)
+UNKNOWN_CALLER, UNKNOWN_CALLED, BUSY = (1, 1, 3), (1, 1, 7), (2, 3, 2)
 
 
 @dataclass(frozen=True)
@@ -38,19 +38,19 @@ class Caller:
 
 def why_rejected(config: Config, caller: Caller) -> Rejection | None:
     if caller.called not in config.ae_titles:
-        return Rejection(_UNKNOWN_CALLED, f"this node is called {config.node.ae_title}")
+        return Rejection(UNKNOWN_CALLED, f"this node is called {config.node.ae_title}")
     if (peer := config.peer(caller.calling)) is None:
-        return Rejection(_UNKNOWN_CALLER, "the caller is no listed peer")
+        return Rejection(UNKNOWN_CALLER, "the caller is no listed peer")
     try:
         addresses = {entry[4][0] for entry in socket.getaddrinfo(peer.host, None)}
     except (OSError, UnicodeError) as error:
-        return Rejection(_UNKNOWN_CALLER, f"its host {peer.host} cannot be looked up: {error}")
+        return Rejection(UNKNOWN_CALLER, f"its host {peer.host} cannot be looked up: {error}")
     if caller.address.removeprefix("::ffff:") not in addresses:
-        return Rejection(_UNKNOWN_CALLER, f"it may call only from {peer.host}")
+        return Rejection(UNKNOWN_CALLER, f"it may call only from {peer.host}")
     if caller.certified is None:
-        return Rejection(_UNKNOWN_CALLER, "it may call only with TLS") if peer.tls else None
+        return Rejection(UNKNOWN_CALLER, "it may call only with TLS") if peer.tls else None
     if peer.host.lower() not in caller.certified:
-        return Rejection(_UNKNOWN_CALLER, f"its certificate does not name {peer.host}")
+        return Rejection(UNKNOWN_CALLER, f"its certificate does not name {peer.host}")
     return None
 
 
@@ -76,7 +76,7 @@ class Places:
         with self._lock:
             own = list(self._admitted.values()).count(calling)
             if len(self._admitted) >= most or own >= most // 2:
-                return Rejection(_BUSY, f"over the limit of {most} associations, or half for one")
+                return Rejection(BUSY, f"over the limit of {most} associations, or half for one")
             self._unnamed.pop(connection, None)
             self._admitted[connection] = calling
             return None

@@ -76,7 +76,6 @@ def _converse(wire: Wire, offer: negotiation.Offer, origin: Origin, intake: Inta
                         upload.write(command.file_start(syntax))
                         for content in _rest(fragments, first.context_id, is_command=False):
                             upload.write(content)
-                            intake.expect_more(wire)
                 except NotStored as failure:
                     status, comment = Status.OUT_OF_RESOURCES, str(failure)
             wire.send_command(first.context_id, command.response(status, comment))

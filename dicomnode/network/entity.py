@@ -2,7 +2,7 @@
 
 import socket
 
-from pynetdicom import AE, _config, evt
+from pynetdicom import AE, _config, evt, pdu
 
 MAX_PDU_BYTES = 2**20
 # Some senders ignore the agreed length and put a whole image into one PDU.
@@ -40,6 +40,13 @@ def tune_connection(event: evt.Event) -> None:
 
     wrapper.recv = receive  # type: ignore[method-assign]
     if event.assoc.is_requestor:
+        event.assoc.bind(evt.EVT_PDU_RECV, _note_rejection)
         # Its thread for incoming requests, of which there are none, can snatch a quick response.
         wait = event.assoc.dimse.get_msg
         event.assoc.dimse.get_msg = lambda block=False: wait(True) if block else (None, None)  # type: ignore[method-assign]
+
+
+def _note_rejection(event: evt.Event) -> None:
+    """pynetdicom takes one that comes quickly for a connection that failed."""
+    if isinstance(event.pdu, pdu.A_ASSOCIATE_RJ):
+        event.assoc.is_rejected = True

@@ -8,7 +8,7 @@ import json
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -47,7 +47,7 @@ def back_up(config: Config, folder: Path) -> tuple[int, int]:
     if folder.exists() and any(folder.iterdir()) and not (folder / _LOCK).exists():
         raise Refusal(Code.INVALID_INPUT, f"{folder} holds something other than a backup.")
     folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / _LOCK), tempfile.TemporaryDirectory(dir=config.node.data_dir) as work:
+    with _scratch(config) as work, FileLock(folder / _LOCK):
         before = (
             _listing(_opened(folder, Path(work, "old"))) if (folder / FILE_NAME).exists() else {}
         )
@@ -76,7 +76,7 @@ def restore(config: Config, folder: Path) -> int:
         raise Refusal(Code.INVALID_INPUT, f"{folder} holds no finished backup.")
     node.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     presence.check_user(node)
-    with presence.occupy(node), tempfile.TemporaryDirectory(dir=node.data_dir) as work:
+    with presence.occupy(node), _scratch(config) as work:
         copy = _opened(folder, Path(work, FILE_NAME))
         prepare_database(engine := database.open_database(node))
         queue, spool, listing = Queue(engine), Spool(node.data_dir), _listing(copy)
@@ -97,6 +97,17 @@ def restore(config: Config, folder: Path) -> int:
             _requeue(queue, target, spool)
             audit.note(target, "restored", operate.this_user(), f"{len(listing)} files")
             return target.scalar(select(func.count()).select_from(series)) or 0
+
+
+@contextmanager
+def _scratch(config: Config) -> Iterator[str]:
+    """A crash must not leave a copy of the tables for good."""
+    with presence.occupy(config.node, "backup"):
+        prefix = f".{config.node.title('backup')}+"
+        for stale in config.node.data_dir.glob(f"{prefix}*"):
+            shutil.rmtree(stale)
+        with tempfile.TemporaryDirectory(prefix=prefix, dir=config.node.data_dir) as work:
+            yield work
 
 
 def _opened(folder: Path, copy: Path) -> Engine:
@@ -198,7 +209,10 @@ def _requeue(queue: Queue, connection: Connection, spool: Spool) -> None:
         queue.contour(connection, series_id)
     for result in connection.execute(select(results).where(results.c.state == Delivery.SENDING)):
         delivery.enqueue(queue, connection, result)
+    compared = set(connection.scalars(select(tables.comparisons.c.sign_off_id)))
     for row in connection.execute(select(submissions)).all():
+        if row.standing and row.id not in compared:
+            queue.add(connection, Job.COMPARE, row.id)
         if row.facts is None:
             queue.add(connection, Job.REVIEW, row.id)
         elif row.folder and not spool.patient_model(row.folder).exists():

@@ -1,5 +1,6 @@
 """The operator's commands. Each imports what it needs, so that the command starts quickly."""
 
+import gc
 import json
 import os
 import signal
@@ -18,7 +19,7 @@ jobs = typer.Typer(help="List, show, retry, resend, force or cancel series.", no
 Series = Annotated[str, Argument(help="Its number in `status`, or its Series Instance UID.")]
 Limit = Annotated[int, Option(min=0, max=10**6, help="How many to list.")]
 Patients = Annotated[bool, Option("--patients", help="Show patient IDs.")]
-_RELOAD_S = 60
+_RELOAD_S = 600
 
 
 def init(
@@ -72,7 +73,7 @@ def reload(config: ConfigFile = DEFAULT_CONFIG) -> None:
     os.kill(before.pid, signal.SIGHUP)
     deadline = time.monotonic() + _RELOAD_S
     while (note := presence.read_note(node)) is None or note.reloads == before.reloads:
-        if time.monotonic() > deadline:
+        if time.monotonic() > deadline or not presence.is_running(node):
             raise Refusal(Code.WORKER_FAILED, "The node did not answer. See its log.")
         time.sleep(0.1)
     if note.reload_problem:
@@ -87,6 +88,7 @@ def status(
     patients: Patients = False,
 ) -> None:
     """Show the node and its recent series. Exits with 0 if up, 1 if degraded, 2 if down."""
+    _hurry()
     from dicomnode.config import read_config
     from dicomnode.status import Health, describe, read_status
 
@@ -191,6 +193,12 @@ def restore(
     os.umask(0o077)
     count = restore(read_config(config), folder)
     typer.echo(f"Restored {count} series. Unfinished work goes on once the node starts.")
+
+
+@jobs.callback()
+def _hurry() -> None:
+    # Collecting garbage among the imports would take a quarter of the command's time.
+    gc.disable()
 
 
 def _operate(action: str, path: Path, series: str, outcome: str, *options: str | None) -> None:

@@ -49,8 +49,8 @@ def _expendable(before: float) -> Select[int, float]:
     undelivered = (results.c.series_id == series.c.id) & (results.c.state == Delivery.SENDING)
     in_force = submissions.c.standing != Standing.WITHDRAWN
     signed_cts = select(submissions.c.ct_id).where(in_force, submissions.c.ct_id.is_not(None))
-    # A sign-off may rest on any of its patient's plans and structure sets, or on a withdrawal.
-    signed_patients = select(submissions.c.patient_id).where(in_force)
+    # Any of a patient's plans and structure sets may be what upholds a sign-off, or withdraws it.
+    signed_patients = select(submissions.c.patient_id).where(submissions.c.standing.is_not(None))
     statements = select(submissions.c.series_id).where(
         submissions.c.patient_id.in_(signed_patients.scalar_subquery())
     )

@@ -14,7 +14,7 @@ from inference.geometry import Array
 from inference.refusal import Code, Refusal
 
 _CONTOUR_DATA = 0x30060050
-_MOST_IN_ONE = 500_000
+MOST_IN_ONE = 500_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,8 +113,8 @@ def _points_mm(contour: Dataset, room: int) -> Array:
     # Straight from the bytes: pydicom would make an object of every number.
     raw = contour.get_item(_CONTOUR_DATA)
     values = (raw.value or b"").strip(b" \0\\") if raw else b""
-    if values.count(b"\\") >= 3 * min(room, _MOST_IN_ONE):
-        raise too_large(f"over {MAX_CONTOUR_POINTS:,} points, or {_MOST_IN_ONE:,} in one contour")
+    if values.count(b"\\") >= 3 * min(room, MOST_IN_ONE):
+        raise too_large(f"over {MAX_CONTOUR_POINTS:,} points, or {MOST_IN_ONE:,} in one contour")
     points_mm = np.array(values.split(b"\\") if values else [], float).reshape(-1, 3)
     if not np.isfinite(points_mm).all():
         raise ValueError("a contour point is not a number")

@@ -10,6 +10,7 @@ import urllib.request
 
 import highdicom
 import numpy as np
+import onnxruntime
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from pydicom import dcmread, dcmwrite, uid
@@ -28,6 +29,7 @@ from tests.rig.toy import phantom, toy_ct
 pytestmark = pytest.mark.xdist_group("routes")
 
 METRICS_PORT = free_port()
+HAS_GPU = "CUDAExecutionProvider" in onnxruntime.get_available_providers()
 EXTRA = """
 [[peers]]
 ae_title = "SPARE"
@@ -60,6 +62,11 @@ name = "spare"
 called = "SPARE"
 send_to = "SPARE"
 forward_to = "SPARE"
+
+[[routes]]
+name = "mistaken"
+tags.StationName = "WRONG"
+send_to = "SPARE"
 
 [[routes]]
 name = "pelvis"
@@ -244,7 +251,13 @@ def test_a_hot_folder_waits_for_files_that_are_half_copied(node, tps):
     assert node.entry(ct)["state"] == "receiving"
     for path in list(files)[:3]:
         path.write_bytes(files[path])
-    assert node.reaches(ct, "delivered")["instances"] == len(ct)
+
+    def delivered_beside_a_busy_log():
+        (folder / "export.log").write_text(str(time.time()))
+        return node.entry(ct)["state"] == "delivered"
+
+    node.until(delivered_beside_a_busy_log)
+    assert node.entry(ct)["instances"] == len(ct)
     (result,) = tps.results_for(ct)
     assert len(referenced_images(result)) == len(ct)
 
@@ -295,6 +308,16 @@ def test_undeliverable_work_is_reported_cancelled_retried_and_resent(node, spare
     assert "cancelled" in events and "SECRET" not in node.command("audit").stdout
 
 
+def test_a_cancelled_result_does_not_go_where_the_series_is_no_longer_routed(node, tps):
+    node.send(ct := toy_ct(StationName="WRONG"))
+    act(node, operate.cancel, entry := node.reaches(ct, "sending"))
+    node.path.write_text(node.path.read_text().replace("WRONG", "MENDED"))
+    assert node.command("reload").returncode == 0
+    act(node, operate.retry, entry)
+    states = {r["destination"]: r["state"] for r in node.reaches(ct, "delivered")["results"]}
+    assert states == {"SPARE": "cancelled", "TPS": "delivered"}
+
+
 def test_metrics_count_and_name_no_patient(node):
     before = metric("series", state="delivered")
     delivered(node, ct := toy_ct(), sender="CT2")
@@ -308,6 +331,8 @@ def test_a_reload_drops_no_association_and_a_bad_one_changes_nothing(node, tps):
     with node.sending(ct[:20]) as association:
         node.path.write_text(text.replace("Parotid_R", "Parotid_X"))
         assert "asks for Parotid_X" in node.command("reload").stderr
+        node.path.write_text(text.replace('"cpu"', '"cuda"'))
+        assert HAS_GPU or "CUDA" in node.command("reload").stderr
         assert node.associate(ct, "NEW").is_rejected
         node.port, old_port = free_port(), node.port
         text = text.replace(f"port = {old_port}", f"port = {node.port}")

@@ -15,8 +15,9 @@ import pytest
 from pydicom import dcmread, uid
 from pydicom.encaps import encapsulate, generate_frames
 
+from dicomnode.dicom.folder import is_whole
 from tests.rig import archives
-from tests.rig.cts import read, save, slices_of
+from tests.rig.cts import noise, read, save, slices_of
 
 # Prints what becomes of each file, beside the sound rest of its CT.
 READER = """
@@ -46,6 +47,8 @@ for path in sorted(Path(sys.argv[2]).iterdir()):
     print(json.dumps([path.name, outcome, time.process_time() - start]), flush=True)
 """
 UNDEFINED = 0xFFFFFFFF
+SYNTAXES = uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian, uid.RLELossless
+SYNTAXES += uid.DeflatedExplicitVRLittleEndian, uid.JPEGLSLossless, uid.JPEG2000Lossless
 
 
 def element(group, number, value, length=None):
@@ -134,12 +137,20 @@ def test_small_files_that_claim_much_are_refused_by_name(tmp_path, sound):
     assert outcomes(tmp_path, files) == expected | {"ct-sound": "read"}
 
 
+@pytest.mark.parametrize("syntax", SYNTAXES, ids=lambda syntax: syntax.keyword)
+def test_no_part_of_a_file_passes_for_the_whole(tmp_path, syntax):
+    path, rng = tmp_path / "ct", random.Random(0)
+    path.write_bytes(whole := file_of(slices_of(noise((2, 256, 256)))[0], syntax))
+    assert is_whole(path)
+    for size in [len(whole) - 9, *rng.sample(range(1200), 60), *rng.sample(range(len(whole)), 20)]:
+        path.write_bytes(whole[:size])
+        assert not is_whole(path), size
+
+
 def test_any_damage_is_read_or_refused_and_a_cut_ct_never_read(tmp_path, sound, size):
     ct, rtstruct = sound
-    syntaxes = uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian, uid.RLELossless
-    syntaxes += uid.DeflatedExplicitVRLittleEndian, uid.JPEGLSLossless, uid.JPEG2000Lossless
-    originals = [("ct", file_of(ct, syntax)) for syntax in syntaxes]
-    originals += [("rs", file_of(rtstruct, syntax)) for syntax in syntaxes[:2]]
+    originals = [("ct", file_of(ct, syntax)) for syntax in SYNTAXES]
+    originals += [("rs", file_of(rtstruct, syntax)) for syntax in SYNTAXES[:2]]
     rng, files = random.Random(0), {}
     for number in range(size(400, 10_000)):
         kind, original = rng.choice(originals)
