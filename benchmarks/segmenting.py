@@ -93,11 +93,8 @@ def timed(stages: Stages) -> Iterator[Counter[str]]:
 
 def new_predictor(**options: Any) -> serving.nnUNetPredictor:
     torch.set_num_threads(cores())
-    on_gpu = torch.cuda.is_available()
-    device = torch.device("cuda" if on_gpu else "cpu")
-    return serving.nnUNetPredictor(
-        device=device, perform_everything_on_device=on_gpu, allow_tqdm=False, **options
-    )
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    return serving.nnUNetPredictor(device=device, allow_tqdm=False, **options)
 
 
 def _listed(spent_s: Counter[str], runs: int = 1) -> str:

@@ -55,7 +55,9 @@ class Engine:
         if isinstance(segmenter, Stage):
             self._segmenter = self._runner(segmenter)
         else:
-            self._segmenter = [NnUnetRunner(self._open(p.graphs), p) for p in segmenter.parts]
+            self._segmenter = [
+                NnUnetRunner(self._open(p.graphs, wide=True), p) for p in segmenter.parts
+            ]
         self._locator = self._runner(self.manifest.locator)
         self._refiners = [self._runner(stage) for stage in self.manifest.refiners]
 
@@ -87,15 +89,15 @@ class Engine:
         return Segmentation(geometry, masks, tuple(findings), _clearance_mm(bounded, geometry))
 
     def _runner(self, stage: Stage) -> Runner:
-        network = self._open(stage.graphs, pooled=True)
+        network = self._open(stage.graphs)
         return Runner(network, stage.design, self.manifest.training.resolution_mm)
 
-    def _open(self, graphs: tuple[Graph, ...], *, pooled: bool = False) -> Predictor:
+    def _open(self, graphs: tuple[Graph, ...], *, wide: bool = False) -> Predictor:
         """The first network settles the device for the others."""
         networks = []
         for graph in graphs:
             network, why_not_gpu = open_network(
-                read_graph(self._folder, graph), self.device, pooled=pooled
+                read_graph(self._folder, graph), self.device, wide=wide
             )
             self.device, self.why_not_gpu = network.device, self.why_not_gpu or why_not_gpu
             networks.append(network)

@@ -18,16 +18,14 @@ _CUDA_OPTIONS = {"cudnn_conv_algo_search": "EXHAUSTIVE", "cudnn_conv_use_max_wor
 class CpuNetwork:
     device = Device.CPU
 
-    def __init__(self, graph: bytes, *, pooled: bool = False) -> None:
-        """`pooled` networks share memory that is kept: fresh pages cost a quarter of their time."""
+    def __init__(self, graph: bytes) -> None:
         options = _options()
         options.intra_op_num_threads = cores()
-        # An arena of its own would keep each network's peak for ever.
+        # Fresh pages cost a quarter of the time, and an arena each would keep every network's peak.
+        _open_shared_arena()
+        options.add_session_config_entry("session.use_env_allocators", "1")
         options.enable_cpu_mem_arena = False
         options.enable_mem_pattern = False
-        if pooled:
-            _open_pool()
-            options.add_session_config_entry("session.use_env_allocators", "1")
         # Idle spinning takes the listener's core.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self._session = ort.InferenceSession(graph, options, providers=[CPU])
@@ -68,10 +66,13 @@ class BoundNetwork:
 Network = CpuNetwork | BoundNetwork
 
 
-def open_network(graph: bytes, device: Device, *, pooled: bool = False) -> tuple[Network, str]:
-    """The network, and why it runs on the CPU if a GPU was wanted."""
+def open_network(graph: bytes, device: Device, *, wide: bool = False) -> tuple[Network, str]:
+    """The network, and why it runs on the CPU if a GPU was wanted.
+
+    A `wide` one has many channels at full resolution, and is worth rewriting for the CPU.
+    """
     if device is Device.CPU:
-        return CpuNetwork(graph, pooled=pooled), ""
+        return _on_cpu(graph, wide), ""
     if CUDA not in ort.get_available_providers():
         why = "onnxruntime-gpu is not installed"
     else:
@@ -84,7 +85,15 @@ def open_network(graph: bytes, device: Device, *, pooled: bool = False) -> tuple
         raise Refusal(
             Code.NO_GPU, f"CUDA was asked for, but {why}. Check the 'gpu' extra and the driver."
         )
-    return CpuNetwork(graph, pooled=pooled), why
+    return _on_cpu(graph, wide), why
+
+
+def _on_cpu(graph: bytes, wide: bool) -> CpuNetwork:
+    if not wide:
+        return CpuNetwork(graph)
+    from inference.flattening import flattened
+
+    return CpuNetwork(flattened(graph))
 
 
 def to_half(graph: bytes) -> bytes:
@@ -98,7 +107,7 @@ def to_half(graph: bytes) -> bytes:
 
 
 @cache
-def _open_pool() -> None:
+def _open_shared_arena() -> None:
     memory = ort.OrtMemoryInfo(
         "Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT
     )
