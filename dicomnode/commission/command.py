@@ -7,7 +7,6 @@ import typer
 from typer import Argument, Option
 
 from inference.device import Device
-from inference.patient.record import DEFAULT_STEPS
 
 EXIT_FAILED = 1
 
@@ -31,7 +30,7 @@ def commission(
         list[str] | None, Option(metavar="[ORGAN=]MM", help="For surface Dice. Default: 2.")
     ] = None,
     pairs: Annotated[bool, Option(help="Adapt to each patient who has a second scan.")] = True,
-    steps: Annotated[int, Option(min=1, help="Of fine-tuning, for those.")] = DEFAULT_STEPS,
+    steps: Annotated[int | None, Option(min=1, help="Of fine-tuning. Default: as `adapt`.")] = None,
     keep_reference: Annotated[
         Path | None, Option(file_okay=False, help="Store one case and its result here.")
     ] = None,
@@ -45,6 +44,7 @@ def commission(
     from dicomnode.config.values import model_folder
     from dicomnode.console import printable
     from dicomnode.evaluation.command import settings_of
+    from inference.patient.record import DEFAULT_STEPS
 
     folders = [Path(model_folder(name)) for name in model or ["starter"]]
     if rerun:
@@ -54,9 +54,8 @@ def commission(
         raise typer.Exit(EXIT_FAILED if changes else 0)
     settings = settings_of(names, [], tolerance or [])
     report.check_place(output)
-    request = Request(
-        folder, folders, device, settings, names, steps if pairs else None, keep_reference
-    )
+    steps = (steps or DEFAULT_STEPS) if pairs else None
+    request = Request(folder, folders, device, settings, names, steps, keep_reference)
     outcome = examine(request, lambda line: typer.echo(printable(line), err=True))
     report.write(outcome, output)
     typer.echo(f"Wrote {output}, which holds patient data.")

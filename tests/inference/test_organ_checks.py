@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from dicomnode.commission.positions import stored_as
 from inference.findings import WHOLE_SCAN, Finding, Problem
 from inference.geometry import Geometry, Volume
 from inference.manifest import STARTER_MODEL, read_manifest
@@ -8,7 +9,7 @@ from inference.mask import Mask
 from inference.organ_checks import Expected, check_organ
 from inference.panel import Panel
 from inference.scan_checks import check_slices
-from tests.rig.cts import on_grid, stored_as
+from tests.rig.cts import on_grid
 
 ORGANS = read_manifest(STARTER_MODEL).organs
 # A voxel is 0.008 ml.

@@ -5,22 +5,12 @@ import copy
 import numpy as np
 from pydicom import Dataset, uid
 
+from dicomnode.commission.positions import POSITIONS as POSITIONS
+from dicomnode.commission.positions import stored_as as stored_as
 from dicomnode.demo.series import ct_slices
 from dicomnode.scans import find_scans
 from inference.geometry import Geometry, Volume
 from inference.resample import AIR_HU, resample
-
-# ImageOrientationPatient for each PatientPosition.
-POSITIONS = {
-    "HFS": (1, 0, 0, 0, 1, 0),
-    "FFS": (-1, 0, 0, 0, 1, 0),
-    "HFP": (-1, 0, 0, 0, -1, 0),
-    "FFP": (1, 0, 0, 0, -1, 0),
-    "HFDL": (0, -1, 0, 1, 0, 0),
-    "HFDR": (0, 1, 0, -1, 0, 0),
-    "FFDL": (0, 1, 0, 1, 0, 0),
-    "FFDR": (0, -1, 0, -1, 0, 0),
-}
 
 
 def slices_of(volume, **tags):
@@ -37,18 +27,6 @@ def noise(shape=(12, 16, 20), steps_mm=(2.5, 1.0, 1.5), seed=0):
 
 def on_grid(volume, grid):
     return Volume(resample(volume.hu, volume.geometry, grid, fill=AIR_HU), grid)
-
-
-def stored_as(volume, position):
-    """The very same voxels of an upright volume, in the order of another patient position."""
-    along_row, along_column = np.reshape(POSITIONS[position], (2, 3))
-    directions = np.stack([np.cross(along_row, along_column), along_column, along_row])
-    low_mm, high_mm = volume.geometry.bounds_mm()
-    axes = np.abs(directions).argmax(1)
-    spacing_mm = volume.geometry.spacing_zyx_mm[::-1][axes]
-    origin_mm = np.where(directions.sum(0) > 0, low_mm, high_mm)
-    shape = np.array(volume.hu.shape[::-1])[axes]
-    return on_grid(volume, Geometry.regular(origin_mm, directions * spacing_mm[:, None], shape))
 
 
 def enhanced(slices):
