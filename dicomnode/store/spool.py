@@ -7,6 +7,9 @@ import tempfile
 from contextlib import closing, suppress
 from pathlib import Path
 
+# A slice is hashed while the disk is writing it, and a larger file as it comes.
+_HASH_LATE_BYTES = 2**20
+
 
 class Incoming:
     """A file on its way in, which has no place in the spool until `keep_as` gives it one."""
@@ -15,15 +18,18 @@ class Incoming:
         descriptor, name = tempfile.mkstemp(prefix=prefix, dir=folder)
         self.path, self.size = Path(name), 0
         self._file = os.fdopen(descriptor, "wb")
-        self._hash = hashlib.sha256()
+        self._hash, self._unhashed = hashlib.sha256(), list[bytes]()
 
     @property
     def digest(self) -> str:
+        self._catch_up()
         return self._hash.hexdigest()[:32]
 
     def write(self, content: bytes) -> None:
         self._file.write(content)
-        self._hash.update(content)
+        self._unhashed.append(content)
+        if self.size // _HASH_LATE_BYTES < (self.size + len(content)) // _HASH_LATE_BYTES:
+            self._catch_up()
         self.size += len(content)
 
     def finish(self) -> None:
@@ -42,6 +48,11 @@ class Incoming:
         # On a full disk, what is left in the buffer fails a second time.
         with suppress(OSError):
             self._file.close()
+
+    def _catch_up(self) -> None:
+        for content in self._unhashed:
+            self._hash.update(content)
+        self._unhashed.clear()
 
 
 class Spool:

@@ -2,7 +2,6 @@
 
 import logging
 import socket
-import ssl
 import sys
 
 import structlog
@@ -10,6 +9,7 @@ import uvicorn
 
 from dicomnode.config import Config
 from dicomnode.console import EXIT_REFUSED
+from dicomnode.network.ports import bound
 from dicomnode.web.app import create_app
 from dicomnode.web.site import Site
 from inference.refusal import Code, Refusal
@@ -18,7 +18,7 @@ log = structlog.get_logger()
 
 
 def run(config: Config) -> None:
-    """Serves until SIGTERM."""
+    """Serves until SIGTERM. The node has checked the certificate and the port."""
     try:
         _serve(config)
     except Refusal as refusal:
@@ -43,22 +43,10 @@ def _serve(config: Config) -> None:
         ssl_certfile=web.certificate,
         ssl_keyfile=web.key,
         ssl_ciphers="ECDHE+AESGCM:ECDHE+CHACHA20",
-        # OpenSSL would otherwise wait for a passphrase on the terminal.
-        ssl_keyfile_password="-",
     )
     # The page logs its own errors, and uvicorn's lines are not JSON.
     logging.getLogger("uvicorn").setLevel(logging.CRITICAL)
-    try:
-        settings.load()
-    except (ssl.SSLError, OSError) as error:
-        reason = f"[web] needs a PEM certificate, and its key without a passphrase: {error}."
-        raise Refusal(Code.INVALID_CONFIG, reason) from error
-    family = socket.AF_INET6 if ":" in web.host else socket.AF_INET
-    try:
-        listener = socket.create_server((web.host, web.port), family=family)
-    except OSError as error:
-        reason = f"The web page cannot listen on {web.host}:{web.port}: {error.strerror}."
-        raise Refusal(Code.INVALID_CONFIG, reason) from error
+    listener = bound((web.host, web.port))
     # Connections inherit it. Without it, each small reply waits 40 ms for an acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     log.info("web-ready", host=web.host, port=web.port, tls=bool(web.certificate))
