@@ -111,7 +111,9 @@ def _open_shared_arena() -> None:
     memory = ort.OrtMemoryInfo(
         "Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT
     )
-    ort.create_and_register_allocator(memory, ort.OrtArenaCfg({"arena_extend_strategy": 1}))
+    # One large piece, of which only the touched pages count. Many small ones would fragment.
+    settings = ort.OrtArenaCfg({"arena_extend_strategy": 0, "initial_chunk_size_bytes": 2**29})
+    ort.create_and_register_allocator(memory, settings)
 
 
 def _options() -> ort.SessionOptions:
