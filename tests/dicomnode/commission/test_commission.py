@@ -18,7 +18,10 @@ from dicomnode.cases import find_cases
 from dicomnode.commission import examination, positions, replans, report
 from dicomnode.commission.command import commission
 from dicomnode.commission.replans import find_pairs
+from dicomnode.evaluation.metrics import measure
+from dicomnode.evaluation.scoring import Score, Settings
 from inference.geometry import Volume
+from inference.panel import Panel
 from inference.refusal import Refusal
 from tests.rig import archives
 from tests.rig.cts import read, save, slices_of
@@ -127,6 +130,25 @@ def test_wrong_sides_fail_and_offer_no_line_for_the_config(head, head_found, tmp
     page = (tmp_path / "report.html").read_text()
     assert done.exit_code == 1 and "commissioned =" not in done.output + page
     assert "Parotid_L is on the wrong side" in page and "disagree on the side" in page
+
+
+def test_three_replanned_patients_get_paired_tests(engine, tmp_path, monkeypatch):
+    monkeypatch.setattr(report, "box_plot", lambda *_: b"")
+    figures = measure(archives.LEFT, archives.LEFT, archives.GRID, 2)
+    scores = [
+        Score(way, f"P{number}", "case", "Parotid_L", False, 2, figures | {"dice": dice})
+        for way, dices in {"General": (0.7, 0.7, 0.7), "Registered": (0.8, 0.9, 1.0)}.items()
+        for number, dice in enumerate(dices)
+    ]
+    request = examination.Request(tmp_path, [], "cpu", Settings(), None, 1, None)
+    parts = (
+        examination.Tally(scores[:3]),
+        positions.SideTest("case", [], [], []),
+        replans.Replans(scores),
+    )
+    report.write(examination.Outcome(request, Panel([engine]), *parts), tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert rows(page, "replans")[-1] == ["Registered \N{MINUS SIGN} General", "0.200", "t", "0.074"]
 
 
 def test_pairs_go_by_the_date_of_the_scan(commissioned):
