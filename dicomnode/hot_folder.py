@@ -50,8 +50,19 @@ class Watcher(events.FileSystemEventHandler):
         self._still_since: dict[str, float] = {}
         self._search_s = 0.0
         self._hint, self._stop = threading.Event(), threading.Event()
+        self._chore = Chore(f"hot folder {folder.name}", self._search)
+        self._worked_at = time.monotonic()
         # A share that hangs must not keep the node from stopping.
         threading.Thread(target=self._watch, name="hot-folder", daemon=True).start()
+
+    @property
+    def problem(self) -> str | None:
+        """A search that never returns is one too. A short hiccup is none."""
+        node, silent_s = self._intake.config.node, time.monotonic() - self._worked_at
+        why = self._chore.problem if silent_s > node.quiet_s else None
+        if why or silent_s > node.job_timeout_s:
+            return f"Hot folder {self._folder.name} cannot be taken in: {why or 'it hangs'}"
+        return None
 
     def on_any_event(self, event: events.FileSystemEvent) -> None:
         self._hint.set()
@@ -66,10 +77,9 @@ class Watcher(events.FileSystemEventHandler):
         with suppress(OSError):
             observer.schedule(self, str(self._folder.path), recursive=True, event_filter=_CHANGES)
             observer.start()
-        search = Chore(f"hot folder {self._folder.name}", self._search)
         while not self._stop.is_set():
             self._hint.clear()
-            search()
+            self._chore()
             self._stop.wait(max(STILL_S, self._search_s))
             if not self._still_since:
                 self._hint.wait(max(SEARCH_EVERY_S - STILL_S, self._search_s / _SEARCH_SHARE))
@@ -79,10 +89,12 @@ class Watcher(events.FileSystemEventHandler):
     def _search(self) -> None:
         if not self._folder.path.is_dir():
             raise OSError(errno.ENOENT, "No such folder")
-        started, present = time.monotonic(), {}
-        for path in files_below(self._folder.path):
-            with suppress(FileNotFoundError):
-                present[_key(path)] = path
+        started, present, problems = time.monotonic(), {}, list[OSError]()
+        for path in files_below(self._folder.path, problems.append):
+            try:
+                present[_key(path, self._folder.path)] = path
+            except OSError as error:
+                problems.append(error)
         now = time.monotonic()
         self._search_s = now - started
         self._taken &= present.keys()
@@ -90,11 +102,16 @@ class Watcher(events.FileSystemEventHandler):
             self._taken |= self._on_record(connection, present.keys() - self._taken)
         waiting = [key for key in present if key not in self._taken]
         self._still_since = {key: self._still_since.get(key, now) for key in waiting}
-        self._take({key: present[key] for key in waiting}, now)
+        self._take({key: present[key] for key in waiting}, now, problems)
+        for problem in problems:
+            # What has vanished since it was listed, or is a link to nowhere, holds no scan.
+            if problem.errno not in (errno.ENOENT, errno.ELOOP):
+                raise problem
+        self._worked_at = time.monotonic()
 
-    def _take(self, files: dict[str, Path], now: float) -> None:
+    def _take(self, files: dict[str, Path], now: float, problems: list[OSError]) -> None:
         """One file that cannot be read holds up no other."""
-        taken, problem = set(), None
+        taken = set()
         for key, path in files.items():
             try:
                 still_s, is_instance = now - self._still_since[key], _is_instance(path)
@@ -107,8 +124,9 @@ class Watcher(events.FileSystemEventHandler):
                     self._intake.receive_file(self, self._origin, path)
                 # One that changed while it was read has a new key, and is taken again.
                 taken.add(key)
+                self._worked_at = time.monotonic()
             except OSError as error:
-                problem = error
+                problems.append(error)
                 if isinstance(error, NotStored) and isinstance(error.__cause__, Refusal):
                     taken.add(key)
         if taken:
@@ -118,8 +136,6 @@ class Watcher(events.FileSystemEventHandler):
                         seen_files.insert(), {"folder": self._folder.name, "key": key}
                     )
             self._taken |= taken
-        if problem:
-            raise problem
 
     def _is_half_copied(self, path: Path, still_s: float) -> bool:
         """A copy that never finishes is taken in the end, so that it is refused by name."""
@@ -147,7 +163,7 @@ def _ends_blank(path: Path) -> bool:
         return not file.read().strip(b"\0")
 
 
-def _key(path: Path) -> str:
+def _key(path: Path, root: Path) -> str:
     status = path.stat()
-    facts = path, status.st_size, status.st_mtime_ns
+    facts = str(path.relative_to(root)), status.st_size, status.st_mtime_ns
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]

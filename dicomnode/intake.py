@@ -129,7 +129,7 @@ class Intake:
                 if time.time() - visit.reported_at > _REPORT_EVERY_S:
                     visit.reported_at = time.time()
                     self._report(origin, why)
-                raise NotStored(why) from error
+                raise NotStored(errno.EIO, why) from error
         visit.lost_one = lost_before
 
     def receive_file(self, association: Hashable, origin: Origin, path: Path) -> None:
@@ -163,6 +163,10 @@ class Intake:
                     tally = arrivals.open_arrival(connection, subject, origin, self._title, now)
                     self.spool.open_series(tally.series_id)
                 visit.tallies[subject.uid] = tally
+            if (patient := (subject.patient_id, subject.issuer)) not in tally.patients:
+                with self._queue.transaction() as connection:
+                    arrivals.add_patient(connection, tally, patient)
+                tally.patients.add(patient)
             if tally.on_disk_before + tally.new >= MAX_INSTANCES:
                 raise Refusal(Code.TOO_LARGE, f"A series has over {MAX_INSTANCES:,} instances.")
             path, new = self.spool.add_instance(tally.series_id, file)

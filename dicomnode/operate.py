@@ -14,7 +14,7 @@ from dicomnode.jobs.queue import Queue
 from dicomnode.store import audit, database, ledger, presence, results
 from dicomnode.store.ledger import SeriesRow
 from dicomnode.store.spool import Spool
-from dicomnode.store.tables import ERASED, Delivery, Kind, State
+from dicomnode.store.tables import ERASED, Delivery, State
 from inference.refusal import Code, Refusal
 
 # What the word of an operator, or a second try, can change.
@@ -24,6 +24,7 @@ _FORCEABLE = (
     Code.INVALID_CONFIG,
     Code.MISSING_SLICES,
     Code.NOT_PLANNING_CT,
+    Code.RESTORED,
     Code.UNDELIVERED,
     Code.WORKER_FAILED,
 )
@@ -84,8 +85,7 @@ def resend(queue: Queue, config: Config, name: str, actor: str, to: str | None =
         for result in chosen:
             results.forget_forwarded(connection, result.id)
             delivery.send_afresh(queue, connection, result)
-        contours = any(result.kind != Kind.IMAGES for result in chosen)
-        if row.state in (State.DELIVERED, State.SENDING) or (contours and row.state in _AT_REST):
+        if row.state in (State.DELIVERED, State.SENDING, State.CANCELLED):
             delivery.settle(connection, row.id)
     return int(row.id)
 

@@ -19,20 +19,26 @@ class Chore:
         self._name, self._action = name, action
         self._problem: dict[str, str] = {}
 
+    @property
+    def problem(self) -> str | None:
+        """Of its last turn."""
+        return self._problem.get("error")
+
     def __call__(self) -> None:
-        before, self._problem = self._problem, {}
+        problem = {}
         try:
             self._action()
         except (OSError, *UNAVAILABLE) as error:
-            self._problem = {"error": explain(error)}
+            problem = {"error": explain(error)}
         except Refusal:
             raise
         except (
             Exception
         ) as error:  # A thread that ended here would leave its chore undone for good.
-            self._problem = fault_of(error)
-        if self._problem and self._problem != before:
-            log.error("chore-failed", chore=self._name, **self._problem)
+            problem = fault_of(error)
+        if problem and problem != self._problem:
+            log.error("chore-failed", chore=self._name, **problem)
+        self._problem = problem
 
 
 def in_background(

@@ -37,9 +37,9 @@ def order_for(config: Config, sender: str, called: str, tags: Tags) -> Order | N
     source = next((source for source in config.sources if source.name == sender), None)
     if source is None:
         return None
-    # The sign-off title is for no route, unless one names it.
-    ordinary = called != config.node.sign_off_ae_title
-    routes = (route for route in config.routes if ordinary or route.called)
+    # A title that is the sign-off's, or some route's own, is for no route that does not name it.
+    special = called != config.node.ae_title and called in config.ae_titles
+    routes = (route for route in config.routes if route.called or not special)
     route = next((r for r in routes if _fits(r, sender, called, tags)), _NO_ROUTE)
     return Order(
         (sender, called),

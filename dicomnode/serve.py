@@ -24,7 +24,7 @@ from dicomnode.operations import check
 from dicomnode.operations.metrics import MetricsPort
 from dicomnode.operations.upkeep import Upkeep
 from dicomnode.periodic import Chore
-from dicomnode.store import audit, pairing, presence
+from dicomnode.store import audit, notices, pairing, presence
 from dicomnode.store.database import UNAVAILABLE, open_database
 from inference.refusal import Code, Refusal
 
@@ -178,9 +178,13 @@ class _Service:
 
     def _announce(self) -> None:
         worker = self._supervisor.worker if self._supervisor else None
-        note = presence.Note(os.getpid(), worker, self._reloads, self._reload_problem)
+        problems = [problem for one in self._watchers.values() if (problem := one.problem)]
+        note = presence.Note(os.getpid(), worker, problems, self._reloads, self._reload_problem)
         if note != self._announced:
             presence.announce(self._config.node, note)
+            for problem in problems:
+                with self._queue.transaction() as connection:
+                    notices.add_rarely(connection, "hot-folder", f"{problem}.")
             self._announced = note
 
     def _close(self) -> None:

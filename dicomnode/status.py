@@ -66,6 +66,7 @@ def read_health(config: Config, engine: Engine) -> Report:
         problems.append("No worker is ready. If that lasts, see the log")
     elif not note:
         problems.append("The node is starting")
+    problems += note.problems if note else []
     free_bytes = shutil.disk_usage(node.data_dir).free if node.data_dir.exists() else None
     if free_bytes is not None and free_bytes < config.limits.reserve_mb * 1e6:
         problems.append("The disk is full, so nothing is stored")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from inference.organs import side_of
 from inference.refusal import Code, Refusal
 
 IGNORE = "ignore"
@@ -71,6 +72,10 @@ _FRENCH = {
     "Parotid": "parotide",
 }
 _OCULAR = {"Eye": "eye", "Lens": "lens", "OpticNrv": "optic nerve"}
+_SIDE_WORDS = {
+    "L": "l lt left li links linke linker g gauche sin sinistra sx izq izquierda os",
+    "R": "r rt right re rechts rechte rechter d dt droit droite dex dx destra dcha derecha od",
+}
 
 
 def fold(name: str) -> str:
@@ -110,6 +115,13 @@ def standard_name(name: str) -> str | None:
     """The TG-263 name, if the whole of `name` spells it. "A/B" needs both to spell the same."""
     organs = {_SPELLINGS.get(fold(part)) for part in name.split("/")}
     return organs.pop() if len(organs) == 1 else None
+
+
+def sides_in(name: str) -> set[str]:
+    """The sides that a reader might see in it. Broad, so only for refusing a name."""
+    words = {word.casefold() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+", name)}
+    sides = {side for side, own in _SIDE_WORDS.items() if words.intersection(own.split())}
+    return sides or set(side_of(standard_name(name) or "") or "")
 
 
 def plain_name(name: str) -> str:

@@ -21,6 +21,7 @@ class Code(StrEnum):
     NOT_HEAD_AND_NECK = "not-head-and-neck"
     NOT_PLANNING_CT = "not-planning-ct"
     OTHER_ANATOMY = "other-anatomy"
+    RESTORED = "restored"
     TOO_FEW_SLICES = "too-few-slices"
     TOO_LARGE = "too-large"
     UNDELIVERED = "undelivered"

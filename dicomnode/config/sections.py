@@ -19,6 +19,7 @@ from pydantic import (
 
 from dicomnode.config.values import (
     AeTitle,
+    Hash,
     Keyword,
     Models,
     Pattern,
@@ -26,9 +27,9 @@ from dicomnode.config.values import (
     Port,
     Seconds,
     Several,
+    Styles,
     Text,
 )
-from dicomnode.rtstruct.style import RoiStyle
 from inference.device import Device
 from inference.manifest import STARTER_MODEL
 from inference.patient.record import DEFAULT_STEPS, Method
@@ -52,7 +53,7 @@ class Node(Section):
     data_dir: Place
     sign_off_ae_title: AeTitle | None = None
     model: Models = (STARTER_MODEL,)
-    commissioned: Several[Text] = ()
+    commissioned: Several[Hash] = ()
     device: Device = Device.AUTO
     quiet_s: Seconds = 15
     quiet_after_abort_s: Seconds = 120
@@ -117,7 +118,7 @@ class HotFolder(_Source):
 class OutFolder(Section):
     name: AeTitle
     path: Place
-    rois: dict[str, RoiStyle] = {}
+    rois: Styles = {}
 
 
 class Peer(_Source):
@@ -126,7 +127,7 @@ class Peer(_Source):
     port: Port | None = None
     tls: bool = False
     splits_series: bool = False
-    rois: dict[str, RoiStyle] = {}
+    rois: Styles = {}
 
     @property
     def name(self) -> str:
@@ -151,7 +152,7 @@ class Route(Section):
     send_to: Annotated[Several[AeTitle], Field(min_length=1)] | None = None
     forward_to: Several[AeTitle] = ()
     seg_to: Several[AeTitle] = ()
-    rois: dict[str, RoiStyle] = {}
+    rois: Styles = {}
 
 
 class Tls(Section):

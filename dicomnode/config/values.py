@@ -7,7 +7,10 @@ from typing import Annotated, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, ValidationInfo
 
+from dicomnode.rtstruct.style import RoiStyle
 from inference.manifest import STARTER_MODEL
+from inference.names import sides_in
+from inference.organs import side_of
 
 _T = TypeVar("_T")
 
@@ -54,6 +57,14 @@ def _model_folders(names: object) -> object:
     return [model_folder(name) for name in listed] if isinstance(listed, list) else listed
 
 
+def _sides_kept(styles: dict[str, RoiStyle]) -> dict[str, RoiStyle]:
+    for organ, style in styles.items():
+        sides = sides_in(style.name or "")
+        if side_of(organ) and sides and side_of(organ) not in sides:
+            raise ValueError(f"{organ} is named {style.name}, which reads as the other side")
+    return styles
+
+
 def _keyword(keyword: str, info: ValidationInfo) -> str:
     if not _context(info).quick:
         from pydicom.datadict import keyword_dict
@@ -71,5 +82,8 @@ Place = Annotated[Path, AfterValidator(_beside_config)]
 # One value may be written without the brackets.
 Several = Annotated[tuple[_T, ...], BeforeValidator(_listed)]
 Models = Annotated[tuple[Place, ...], BeforeValidator(_model_folders), Field(min_length=1)]
+Styles = Annotated[dict[str, RoiStyle], AfterValidator(_sides_kept)]
+# `status` shows a model's name before its hash, and both may be pasted.
+Hash = Annotated[Text, AfterValidator(lambda text: text.split()[-1].lower())]
 Port = Annotated[int, Field(ge=1, le=65535)]
 Seconds = Annotated[float, Field(gt=0, le=86400)]

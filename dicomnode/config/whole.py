@@ -87,7 +87,7 @@ class Config(sections.Section):
                 hint = nearest(min(unknown), sources)
                 raise ValueError(f"{who} is for {min(unknown)}, which is no listed source{hint}")
             for earlier in self.routes[:place]:
-                if _covers(earlier, route):
+                if _covers(earlier, route, self.node.ae_title):
                     raise ValueError(f"{who} is never reached: move it above {earlier.name}")
 
     def _check_folders(self) -> None:
@@ -103,7 +103,9 @@ def _once(names: Iterable[str]) -> None:
             raise ValueError(f"{name} is listed twice")
 
 
-def _covers(first: Route, second: Route) -> bool:
-    pairs = (first.calling, second.calling), (first.called, second.called)
-    titles = all(not wide or (narrow and set(narrow) <= set(wide)) for wide, narrow in pairs)
-    return titles and first.tags.items() <= second.tags.items()
+def _covers(first: Route, second: Route, usual_title: str) -> bool:
+    return (
+        (not first.calling or set() < set(second.calling) <= set(first.calling))
+        and set(second.called or [usual_title]) <= set(first.called or [usual_title])
+        and first.tags.items() <= second.tags.items()
+    )

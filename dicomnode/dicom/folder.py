@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from inference.refusal import Refusal
 
 # Without a preamble, a file opens with group 2 or 8, in either byte order.
 _OPENINGS = (b"\x02\x00", b"\x08\x00", b"\x00\x08")
+_SYSTEMS_OWN = ("lost+found", "system volume information", "$recycle.bin", "#recycle", "@recycle")
 _LAST_NEEDED = dict.fromkeys(CT_CLASSES, "PixelData") | {
     uid.RTStructureSetStorage: "ROIContourSequence"
 }
@@ -37,14 +38,13 @@ def read_series(root: Path) -> list[list[Header]]:
     return list(series.values())
 
 
-def files_below(root: Path) -> Iterator[Path]:
+def files_below(root: Path, on_error: Callable[[OSError], None] | None = None) -> Iterator[Path]:
     """Links are followed, each folder once. Hidden files, such as macOS's `._*`, are left out."""
     seen = set()
-    for folder, folders, names in os.walk(root, followlinks=True):
+    for folder, folders, names in os.walk(root, onerror=on_error, followlinks=True):
         seen.add(Path(folder).resolve())
-        folders[:] = sorted(
-            name for name in folders if name[0] != "." and Path(folder, name).resolve() not in seen
-        )
+        shown = (name for name in folders if name[0] != "." and name.lower() not in _SYSTEMS_OWN)
+        folders[:] = sorted(name for name in shown if Path(folder, name).resolve() not in seen)
         yield from (Path(folder, name) for name in sorted(names) if name[0] != ".")
 
 

@@ -25,7 +25,7 @@ from dicomnode.signoff.rules import Scan
 from dicomnode.store import arrivals, audit, images, ledger, notices, results, sign_offs
 from dicomnode.store.ledger import SeriesRow
 from dicomnode.store.spool import Spool
-from dicomnode.store.tables import State
+from dicomnode.store.tables import Kind, State
 from inference.geometry import Volume
 from inference.refusal import Code, Refusal
 
@@ -212,22 +212,21 @@ class Contourer:
         )
 
     def _refuse(self, row: SeriesRow, refusal: Refusal, orders: Sequence[Order]) -> None:
+        companion = refusal.code is Code.NOT_CT and row.modality.startswith(_COMPANIONS)
+        unwanted = orders and not row.forced and not any(order.route.contour for order in orders)
         state = State.HELD if refusal.code in _HELD else State.REFUSED
-        values: dict[str, Any] = {"code": refusal.code, "reason": refusal.reason}
-        if refusal.code is Code.NOT_CT and row.modality.startswith(_COMPANIONS):
-            state, values = State.STORED, {}
-        elif orders and not row.forced and not any(order.route.contour for order in orders):
-            state, values = State.STORED, {"reason": _NOT_FOR_CONTOURING}
-        code = values.get("code")
         with self._queue.transaction() as connection:
-            if not ledger.change(
-                connection, row.id, row.revision, state=state, findings=[], **values
-            ):
+            if not ledger.change(connection, row.id, row.revision, findings=[]):
                 return
-            if code:
-                audit.note(connection, state, "node", code, series_id=row.id)
-                # Nobody is troubled while more slices may yet put it right.
-                due_at = self._send_at(connection, row, whole=False)
-                about = {"series_id": row.id, "revision": row.revision}
-                notices.add(connection, state, str(refusal), due_at=due_at, **about)
-        (log.warning if code else log.info)(state, series=row.id, code=code)
+            if companion or unwanted:
+                leave_unanswered(connection, row.id, None if companion else _NOT_FOR_CONTOURING)
+                return
+            ledger.change(connection, row.id, state=state, code=refusal.code, reason=refusal.reason)
+            audit.note(connection, state, "node", refusal.code, series_id=row.id)
+            forwarded = any(r.kind == Kind.IMAGES for r in results.of_series(connection, row.id))
+            text = str(refusal) + " Its images are forwarded all the same." * forwarded
+            # Nobody is troubled while more slices may yet put it right.
+            due_at = self._send_at(connection, row, whole=False)
+            about = {"series_id": row.id, "revision": row.revision}
+            notices.add(connection, state, text, due_at=due_at, **about)
+        log.warning(state, series=row.id, code=refusal.code)

@@ -23,6 +23,7 @@ from inference.refusal import Code
 LONGEST_RETRY_S = 30
 # A TPS that only restarts is back before this.
 ATTEMPTS_BEFORE_NOTICE = 5
+_GONE = "is no longer a destination: list it again, or cancel the series and then retry it."
 
 log = structlog.get_logger()
 
@@ -98,7 +99,7 @@ class Deliverer:
             row, paths = ledger.get(connection, result.series_id), self._files(connection, result)
         destination = self._config.destinations.get(result.destination)
         if destination is None:
-            receipt = Receipt(failure=f"{result.destination} is no longer a destination.")
+            receipt = Receipt(failure=f"{result.destination} {_GONE}")
         elif isinstance(destination, OutFolder):
             receipt = write_files(destination, row.uid, result.kind, paths)
         else:
@@ -170,9 +171,9 @@ def send_afresh(queue: Queue, connection: Connection, result: ResultRow) -> None
     enqueue(queue, connection, results.get(connection, result.id))
 
 
-def leave_unanswered(connection: Connection, series_id: int, reason: str) -> None:
+def leave_unanswered(connection: Connection, series_id: int, reason: str | None) -> None:
     arrivals.mark_answered(connection, series_id)
-    if any(result.kind != Kind.IMAGES for result in results.published(connection, series_id)):
+    if results.published(connection, series_id):
         settle(connection, series_id)
     else:
         ledger.change(connection, series_id, state=State.STORED, reason=reason)

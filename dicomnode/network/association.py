@@ -77,7 +77,7 @@ def _converse(wire: Wire, offer: negotiation.Offer, origin: Origin, intake: Inta
                         for content in _rest(fragments, first.context_id, is_command=False):
                             upload.write(content)
                 except NotStored as failure:
-                    status, comment = Status.OUT_OF_RESOURCES, str(failure)
+                    status, comment = Status.OUT_OF_RESOURCES, str(failure.strerror)
             wire.send_command(first.context_id, command.response(status, comment))
             if command.is_store:
                 INSTANCES.labels(origin.name, status.name.lower()).inc()

@@ -15,18 +15,24 @@ from filelock import FileLock
 from sqlalchemy import Column, Connection, Engine, MetaData, Table, Text, func, select
 
 from dicomnode import operate
+from dicomnode.completeness import Ending
 from dicomnode.config import Config
 from dicomnode.jobs import delivery
 from dicomnode.jobs.queue import EVERY_PATIENT, Job, Queue, prepare_database
-from dicomnode.store import audit, database, ledger, pairing, presence, tables
+from dicomnode.store import audit, database, ledger, notices, pairing, presence, tables
 from dicomnode.store.spool import Spool, copy_durably, sync
-from dicomnode.store.tables import Delivery, State, results, series, submissions
+from dicomnode.store.tables import Delivery, State, arrivals, results, series, submissions
 from inference.refusal import Code, Refusal
 
 FILE_NAME = "backup.sqlite"
 _FOLDERS = ("received", "results", "patients", "web", "studies")
 _LEFT_OUT = (tables.leases, tables.pairing)
 _LOCK = "backup.lock"
+_BEGUN = (State.RECEIVING, State.QUEUED, State.CONTOURING, State.WAITING, State.FAILED)
+_MAY_BE_ANSWERED = (
+    "It was unfinished at the backup, and may have been answered since. "
+    "Retry it if the TPS has no contours, or else cancel it."
+)
 
 # In the backup's database, so that one rename makes tables and list of files current together.
 _files = Table(
@@ -203,10 +209,14 @@ def _drop_others(folder: Path, listing: Listing) -> None:
 
 def _requeue(queue: Queue, connection: Connection, spool: Spool) -> None:
     connection.execute(series.update().values(job_pending=False))
-    begun = series.c.state.in_((State.QUEUED, State.CONTOURING, State.WAITING, State.FAILED))
-    for series_id in connection.scalars(select(series.c.id).where(begun)).all():
-        ledger.change(connection, series_id, **ledger.restart(State.QUEUED))
-        queue.contour(connection, series_id)
+    broken_off = {"ending": Ending.ABORTED, "closed_at": arrivals.c.opened_at}
+    connection.execute(arrivals.update().where(arrivals.c.ending.is_(None)).values(broken_off))
+    for series_id in connection.scalars(
+        select(series.c.id).where(series.c.state.in_(_BEGUN))
+    ).all():
+        held = ledger.restart(State.HELD, Code.RESTORED, _MAY_BE_ANSWERED)
+        ledger.change(connection, series_id, **held, instances=spool.count(series_id))
+        notices.add(connection, State.HELD, _MAY_BE_ANSWERED, series_id=series_id)
     for result in connection.execute(select(results).where(results.c.state == Delivery.SENDING)):
         delivery.enqueue(queue, connection, result)
     compared = set(connection.scalars(select(tables.comparisons.c.sign_off_id)))

@@ -192,7 +192,7 @@ def restore(
 
     os.umask(0o077)
     count = restore(read_config(config), folder)
-    typer.echo(f"Restored {count} series. Unfinished work goes on once the node starts.")
+    typer.echo(f"Restored {count} series. Start the node, then see `dicomnode status`.")
 
 
 @jobs.callback()

@@ -1,11 +1,12 @@
 """The operator and sign-offs: give one, list or export them, roll one back, forget a patient."""
 
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from pydicom import uid
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, Row, select
 
 from dicomnode.completeness import Ending
 from dicomnode.config import Config
@@ -130,8 +131,9 @@ def forget(config: Config, patient_id: str, issuer: str | None) -> int:
     queue, spool = queue_of(config), Spool(config.node.data_dir)
     with queue.transaction() as connection:
         audit.note(connection, _FORGOTTEN, this_user())
-        known = connection.scalar(select(series.c.id).where(series.c.patient_id == patient_id))
-        if not known and leave_studies(config.node.data_dir, patient_id):
+        if not _holdings(connection, patient_id) and leave_studies(
+            config.node.data_dir, patient_id
+        ):
             return 0
         rows = connection.execute(select(series).where(_of(connection, patient_id, issuer))).all()
         if any(row.state in (State.RECEIVING, State.CONTOURING) for row in rows):
@@ -147,11 +149,19 @@ def forget(config: Config, patient_id: str, issuer: str | None) -> int:
 
 
 def _of(connection: Connection, patient_id: str, issuer: str | None) -> ColumnElement[bool]:
-    own = series.c.patient_id == patient_id
-    issuers = set(connection.scalars(select(series.c.issuer).where(own)))
+    held = _holdings(connection, patient_id)
+    issuers = {row.issuer for row in held}
     if not patient_id or not issuers or issuer not in (None, *issuers):
         raise Refusal(Code.INVALID_INPUT, "The node holds nothing of that patient.")
     if issuer is None and len(issuers - {""}) > 1:
         listed = " or ".join(map(repr, sorted(issuers)))
         raise Refusal(Code.INVALID_INPUT, f"Several patients have that ID. Give --issuer {listed}.")
-    return own if issuer is None else own & (series.c.issuer == issuer)
+    return series.c.id.in_([row.id for row in held if issuer in (None, row.issuer)])
+
+
+def _holdings(connection: Connection, patient_id: str) -> Sequence[Row[Any, Any]]:
+    """Each series that has an instance under this ID, and that instance's issuer."""
+    others = tables.other_patients
+    own = select(series.c.id, series.c.issuer).where(series.c.patient_id == patient_id)
+    mixed = select(others.c.series_id, others.c.issuer).where(others.c.patient_id == patient_id)
+    return connection.execute(own.union(mixed)).all()

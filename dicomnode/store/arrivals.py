@@ -1,14 +1,14 @@
 """The record of which association brought what, from which completeness is judged."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from sqlalchemy import Connection, Row, exists, func, select
 
 from dicomnode.completeness import Arrival, Ending
 from dicomnode.store import audit, ledger
-from dicomnode.store.tables import State, arrivals, series
+from dicomnode.store.tables import State, arrivals, other_patients, series
 
 # A peer counts as splitting series while one of its last so many arrivals did.
 _MEMORY = 50
@@ -49,6 +49,7 @@ class Tally:
     instances: int = 0
     new: int = 0
     on_disk_before: int = 0
+    patients: set[tuple[str, str]] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -70,18 +71,26 @@ def open_arrival(
             series.update()
             .where(series.c.uid == subject.uid)
             .values(ledger.restart(State.RECEIVING) | latest)
-            .returning(series.c.id, series.c.instances)
+            .returning(series)
         ).one_or_none()
         or connection.execute(
             series.insert()
             .values(**vars(subject), **latest, state=State.RECEIVING)
-            .returning(series.c.id, series.c.instances)
+            .returning(series)
         ).one()
     )
     values = {"sender": origin.name, "called": origin.called, "for_sign_off": origin.direct}
     row = arrivals.insert().values(series_id=known.id, opened_at=now, listener=listener, **values)
     arrival_id = connection.execute(row.returning(arrivals.c.id)).scalar_one()
-    return Tally(arrival_id, known.id, now, on_disk_before=known.instances)
+    patients = {(known.patient_id, known.issuer)}
+    return Tally(arrival_id, known.id, now, on_disk_before=known.instances, patients=patients)
+
+
+def add_patient(connection: Connection, tally: Tally, patient: tuple[str, str]) -> None:
+    """So that forgetting this patient finds the series too."""
+    row = {"series_id": tally.series_id, "patient_id": patient[0], "issuer": patient[1]}
+    if not connection.execute(select(other_patients).filter_by(**row)).first():
+        connection.execute(other_patients.insert(), row)
 
 
 def close_arrival(connection: Connection, tally: Tally, ending: Ending, on_disk: int) -> bool:

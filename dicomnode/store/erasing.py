@@ -7,7 +7,7 @@ from sqlalchemy import Connection, select
 
 from dicomnode.store import audit, ledger, results
 from dicomnode.store.spool import Spool
-from dicomnode.store.tables import State, forwarded, images, submissions
+from dicomnode.store.tables import State, forwarded, images, other_patients, submissions
 from dicomnode.store.tables import results as result_table
 
 
@@ -22,7 +22,8 @@ def erase(connection: Connection, spool: Spool, series_id: int, state: State, ac
     results.cancel(connection, series_id)
     if spool.folder(series_id).exists():
         shutil.rmtree(spool.folder(series_id))
-    connection.execute(images.delete().where(images.c.series_id == series_id))
+    for table in images, other_patients:
+        connection.execute(table.delete().where(table.c.series_id == series_id))
     blank: dict[str, Any] = dict.fromkeys(("description", "patient_id", "issuer"), "")
     blank |= dict.fromkeys(("patient", "frame_uid", "scanned")) | {"findings": [], "organs": {}}
     blank["uid"] = f"{state}-{series_id}"

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -30,6 +30,7 @@ class Note:
 
     pid: int
     worker: WorkerInfo | None
+    problems: Sequence[str] = ()
     reloads: int = 0
     reload_problem: str = ""
 

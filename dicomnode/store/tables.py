@@ -100,6 +100,15 @@ arrivals = Table(
     Column("listener", Text, nullable=False, server_default="listener"),
 )
 
+other_patients = Table(
+    "other_patients",
+    metadata,
+    # Whose instances a series holds besides its own patient's, as after a corrected ID.
+    Column("series_id", Integer, ForeignKey("series.id"), primary_key=True),
+    Column("patient_id", Text, primary_key=True),
+    Column("issuer", Text, primary_key=True),
+)
+
 images = Table(
     "images",
     metadata,

@@ -1,5 +1,6 @@
 import re
 import tomllib
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -79,7 +80,7 @@ def test_a_file_saved_by_notepad_reads_the_same(tmp_path):
         ),
         ('["TPS"]', ROUTE + "calling = 'CT_SIM'", "no listed source, did you mean CTSIM?"),
         ('["TPS"]', ROUTE + "forward_to = 'CTSIM'", "sends to CTSIM, which is no peer with a port"),
-        ('["TPS"]', ROUTE + "[[routes]]\nname = 'b'\ncalled = 'B'", "route b is never reached"),
+        ('["TPS"]', ROUTE + "[[routes]]\nname = 'b'\ncalling = 'TPS'", "route b is never reached"),
         ('["TPS"]', '["TPS"]\n[[hot_folders]]\npath = "."\nsend_to = "TPS"', "back through FOLDER"),
         ('["TPS"]', '["TPS"]\n[web]\nport = 80\nhost = "0.0.0.0"', "needs a certificate"),
         ('"data"', '"data"\nroles = "worker"', "roles needs database_url"),
@@ -88,6 +89,29 @@ def test_a_file_saved_by_notepad_reads_the_same(tmp_path):
 def test_a_fault_is_named(tmp_path, old, new, message):
     with pytest.raises(Refusal, match=re.escape(message)):
         read(tmp_path, CONFIG.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("name", "allowed"),
+    [
+        *(
+            (name, False)
+            for name in ("Parotid_R", "RT PAROTID", "Parotis re.", "ParotidR", "rparotid")
+        ),
+        *(
+            (name, True)
+            for name in ("Parotid_L", "RT_Parotid_L", "Parotide G", "Gland 1", "parotid")
+        ),
+    ],
+)
+def test_an_organ_cannot_be_given_the_other_sides_name(tmp_path, name, allowed):
+    with nullcontext() if allowed else pytest.raises(Refusal, match="reads as the other side"):
+        read(tmp_path, f"{CONFIG}[peers.rois.Parotid_L]\nname = '{name}'")
+
+
+def test_a_hash_may_be_pasted_as_status_shows_it(tmp_path):
+    config = read(tmp_path, CONFIG.replace('"data"', '"data"\ncommissioned = "starter 0A1B"'))
+    assert config.node.commissioned == ("0a1b",)
 
 
 def test_one_value_may_stand_for_a_list(tmp_path):

@@ -16,10 +16,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from pydicom import dcmread, dcmwrite, uid
 
 from dicomnode import operate
+from dicomnode.signoff.operator import forget
 from dicomnode.store.tables import Kind
 from inference.refusal import Refusal
 from tests.rig.archives import tissue
-from tests.rig.cts import enhanced, slices_of
+from tests.rig.cts import enhanced, save, slices_of
 from tests.rig.listeners import Mailbox, Webhook
 from tests.rig.node import HOST, Node, Tps, free_port, referenced_images
 from tests.rig.raw import encoded
@@ -189,9 +190,8 @@ def test_a_ct_is_decoded_for_a_destination_that_needs_it(node, tps, syntax):
         dcmwrite(file := io.BytesIO(), one, enforce_file_format=True)
         ct.append(dcmread(io.BytesIO(file.getvalue())))
     node.send(ct)
-    node.until(lambda: [r["state"] for r in node.entry(ct)["results"]] == ["delivered"])
+    assert node.reaches(ct, "delivered")["route"] == "pelvis"
     images = sorted(tps.results_for(ct), key=lambda one: one.InstanceNumber)
-    assert node.reaches(ct, "stored")["route"] == "pelvis"
     assert np.array_equal([one.pixel_array for one in images], [one.pixel_array for one in plain])
 
 
@@ -260,6 +260,31 @@ def test_a_hot_folder_waits_for_files_that_are_half_copied(node, tps):
     assert node.entry(ct)["instances"] == len(ct)
     (result,) = tps.results_for(ct)
     assert len(referenced_images(result)) == len(ct)
+
+
+def test_a_hot_folder_that_is_lost_is_reported_and_one_that_moves_is_not_replayed(node, tps, hook):
+    old, new = node.path.parent / "hot", node.path.parent / "moved"
+    (old / "loop").symlink_to("loop")
+    save(ct := toy_ct(PatientID="SECRET-MOVED"), old / "first")
+    node.reaches(ct, "delivered")
+    forget(node.config, "SECRET-MOVED", None)
+    old.rename(new)
+    node.until(lambda: "hot-folder" in [message["kind"] for message in hook.messages])
+    assert "No such folder" in fetch("/health")[1]
+    node.path.write_text(node.path.read_text().replace('"hot"', '"moved"'))
+    assert node.command("reload").returncode == 0
+    save(later := toy_ct(), new / "second")
+    node.reaches(later, "delivered")
+    assert not node.entry(ct) and len(tps.results_for(ct)) == 1
+
+
+def test_a_series_with_a_corrected_id_is_forgotten_under_the_new_one_too(node):
+    node.send(ct := toy_ct(PatientID="SECRET-TYPO"))
+    for one in ct:
+        one.PatientID = "SECRET-CORRECTED"
+    node.send(ct)
+    folder = node.data_dir / f"received/{node.reaches(ct, 'held')['id']}"
+    assert forget(node.config, "SECRET-CORRECTED", None) == 1 and not folder.exists()
 
 
 def test_people_are_told_why_nothing_came_back(node, hook, mailbox):

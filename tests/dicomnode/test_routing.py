@@ -32,6 +32,9 @@ CONFIG = parse_config(
     [[routes]]
     name = "the rest"
     calling = "TPS"
+    [[routes]]
+    name = "research"
+    called = "RESEARCH"
     """,
     Path("/node.toml"),
 )
@@ -51,6 +54,7 @@ def order(sender, called="DICOMNODE", **tags):
         (order("CT", SeriesDescription=["H&N 2"]), "", "own"),
         (order("CT", KVP=[]), "", "own"),
         (order("TPS"), "the rest", "starter"),
+        (order("TPS", "RESEARCH"), "research", "starter"),
         (order("TPS", "SIGNOFF"), "", "starter"),
     ],
 )

@@ -40,9 +40,11 @@ def lived(toy, tmp_path_factory):
     cts = {name: toy_ct(PatientID=name) for name in ("old", "new", "signed", "undelivered", "held")}
     cts["unforwarded"] = slices_of(tissue())
     del cts["held"][9]
+    cts["waiting"] = toy_ct()
     with Tps() as tps, Node(folder, tps.port, extra=EXTRA.format(late.port), model=toy) as node:
         for name in "old", "new", "signed", "held":
             node.send(cts[name])
+        node.send(cts["waiting"], abort=True)
         node.send(cts["undelivered"], "LATE")
         node.send(cts["unforwarded"], called="ONWARD")
         node.reaches(cts["unforwarded"], "refused")
@@ -92,7 +94,7 @@ def test_retention_takes_only_what_is_finished_and_unneeded(node, lived):
     assert expired["timeline"][-1]["event"] == "deleted"
 
 
-def test_a_restored_node_finishes_what_was_pending(node, lived):
+def test_a_restored_node_sends_what_was_promised_and_holds_what_may_have_been_answered(node, lived):
     _, cts, late = lived
     before, folder = node.status()["series"], node.path.parent / "backup"
     with pytest.raises(Refusal, match="in use"):
@@ -100,11 +102,12 @@ def test_a_restored_node_finishes_what_was_pending(node, lived):
     shutil.rmtree(node.data_dir)
     assert backup.restore(node.config, folder) == len(cts)
     assert [(e["uid"], e["state"]) for e in node.status()["series"]] == [
-        (e["uid"], e["state"]) for e in before
+        (e["uid"], e["state"].replace("waiting", "held")) for e in before
     ]
     assert len(list_sign_offs(node.config, "signed")) == 1
     with late, node:
         node.until(lambda: len(late.stored) == 1 + len(cts["unforwarded"]))
+        assert node.entry(cts["waiting"])["code"] == "restored"
         promised = node.entry(cts["undelivered"])["results"][0]["uid"]
     assert late.results_for(cts["undelivered"])[0].SOPInstanceUID == promised
     with pytest.raises(Refusal, match="another node's backup"):

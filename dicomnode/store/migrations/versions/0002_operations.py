@@ -24,6 +24,12 @@ def upgrade() -> None:
         Column("file", Text, primary_key=True),
     )
     op.create_table(
+        "other_patients",
+        Column("series_id", Integer, ForeignKey("series.id"), primary_key=True),
+        Column("patient_id", Text, primary_key=True),
+        Column("issuer", Text, primary_key=True),
+    )
+    op.create_table(
         "notices",
         Column("id", Integer, primary_key=True),
         Column("at", Double, nullable=False),
