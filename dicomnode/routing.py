@@ -61,7 +61,11 @@ def _fits(route: Route, sender: str, called: str, tags: Tags) -> bool:
 def _matches(values: Sequence[str], patterns: Sequence[str]) -> bool:
     """Only * and ? are special, as in a DICOM query: descriptions often hold brackets."""
     return any(
-        fnmatchcase(value.strip().casefold(), pattern.strip().casefold().replace("[", "[[]"))
+        fnmatchcase(_plain(value), _plain(pattern).replace("[", "[[]"))
         for value in ("\\".join(values), *values)
         for pattern in patterns
     )
+
+
+def _plain(text: str) -> str:
+    return " ".join(text.casefold().split())

@@ -50,7 +50,7 @@ def order(sender, called="DICOMNODE", **tags):
     [
         (order("CT", "FULL"), "by title", "full"),
         (order("CT"), "by tags", "own"),
-        (order("CT", SeriesDescription=["h&n [2MM]"]), "by tags", "own"),
+        (order("CT", SeriesDescription=["h&n  [2MM]"]), "by tags", "own"),
         (order("CT", SeriesDescription=["H&N 2"]), "", "own"),
         (order("CT", KVP=[]), "", "own"),
         (order("TPS"), "the rest", "starter"),
