@@ -51,6 +51,7 @@ _PEERS = {
     "Orthanc": "/usr/sbin/Orthanc {inbox}/orthanc.json",
     "pynetdicom without syncing": "{python} -m pynetdicom storescp -od {inbox} {port}",
     "dcmtk without syncing": "/usr/bin/storescp -od {inbox} {port}",
+    "dcmtk storing nothing": "/usr/bin/storescp --ignore {port}",
 }
 
 

@@ -15,6 +15,8 @@ from typing import Annotated
 
 import typer
 
+from dicomnode.logs import start_logging
+
 
 class Part(StrEnum):
     """Each is a module with a function `rows`."""
@@ -37,6 +39,7 @@ def main(
     # As pip does when it installs a wheel. A checkout may have no bytecode.
     for package in "dicomnode", "finetune", "inference":
         compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
+    start_logging()
     print("| Work | dicomnode | Beside |\n|---|---|---|")
     for part in only or Part:
         options = {"nnunet": nnunet} if part is Part.SEGMENTING else {}

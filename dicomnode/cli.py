@@ -1,5 +1,6 @@
 """The `dicomnode` command. Each subcommand imports what it needs, so that `status` is quick."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -24,6 +25,13 @@ Models = Annotated[
     list[str] | None,
     Option(help='A model folder, or "starter" (the default). Repeat it to add the organs of more.'),
 ]
+
+
+@app.callback()
+def _hurry(context: typer.Context) -> None:
+    # Collecting garbage among the imports would take a quarter of these commands' time.
+    if context.invoked_subcommand in ("status", "jobs"):
+        gc.disable()
 
 
 @app.command()

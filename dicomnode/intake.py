@@ -6,25 +6,23 @@ import threading
 import time
 from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import structlog
 
 from dicomnode.completeness import Ending
 from dicomnode.config import Config, Role
-from dicomnode.dicom.files import damage_refused, read_dataset, text
+from dicomnode.dicom.subject import SubjectReader
 from dicomnode.jobs.queue import Job, Queue
 from dicomnode.store import arrivals, notices, sign_offs
-from dicomnode.store.arrivals import Origin, Subject, Tally
+from dicomnode.store.arrivals import Origin, Tally
 from dicomnode.store.database import UNAVAILABLE, explain
 from dicomnode.store.spool import Incoming, Spool
 from inference.refusal import Code, Refusal
 
 MAX_INSTANCES = 20_000
 _REPORT_EVERY_S = 60
-_SERIES_INSTANCE_UID = 0x0020000E
-_SUBJECT = "SeriesInstanceUID", "Modality", "SeriesDescription", "PatientID", "IssuerOfPatientID"
 
 log = structlog.get_logger()
 
@@ -35,6 +33,7 @@ class _Visit:
 
     tallies: dict[str, Tally] = field(default_factory=dict)
     lock: threading.Lock = field(default_factory=threading.Lock)
+    subjects: SubjectReader = field(default_factory=SubjectReader)
     ending: Ending | None = None
     lost_one: bool = False
     busy_at: float = 0
@@ -155,7 +154,9 @@ class Intake:
             self._close_due(association, visit, time.time() - self.config.node.quiet_s)
 
     def _keep(self, visit: _Visit, origin: Origin, file: Incoming) -> None:
-        subject = _subject(file)
+        if not (subject := visit.subjects.read(file.path)).uid:
+            # It becomes a series of its own, and is refused there.
+            subject = replace(subject, uid=f"unnamed-{file.digest[:16]}")
         with visit.lock:
             if (tally := visit.tallies.get(subject.uid)) is None:
                 with self._queue.transaction() as connection:
@@ -207,13 +208,3 @@ class Intake:
 
 class NotStored(OSError):
     """The sender must keep the instance. The message names no patient."""
-
-
-def _subject(file: Incoming) -> Subject:
-    """An instance that names no series becomes one of its own, and is refused there."""
-    values = [""] * len(_SUBJECT)
-    with suppress(Refusal), damage_refused(file.path):
-        start = read_dataset(file.path, last_tag=_SERIES_INSTANCE_UID)
-        for place, keyword in enumerate(_SUBJECT):
-            values[place] = text(start, keyword)[:128]
-    return Subject(values[0] or f"unnamed-{file.digest[:16]}", *values[1:])

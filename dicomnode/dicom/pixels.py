@@ -51,7 +51,10 @@ def read_planes(header: Header) -> Iterator[tuple[Frame, Array]]:
     with damage_refused(header.path):
         dataset = read_dataset(header.path, pixels=True)
         check_codestreams(dataset)
-        planes = iter_pixels(dataset, indices=[frame.index for frame in header.frames])
+        # pydicom would try GDCM first, which takes twice as long over JPEG-LS.
+        is_ls = dataset.file_meta.TransferSyntaxUID in uid.JPEGLSTransferSyntaxes
+        indices = [frame.index for frame in header.frames]
+        planes = iter_pixels(dataset, indices=indices, decoding_plugin="pyjpegls" if is_ls else "")
         for frame, stored in zip(header.frames, planes, strict=True):
             if stored.shape != (frame.rows, frame.columns):
                 raise ValueError("the pixels are not one grey value each")

@@ -1,6 +1,5 @@
 """The operator's commands. Each imports what it needs, so that the command starts quickly."""
 
-import gc
 import json
 import os
 import signal
@@ -88,7 +87,6 @@ def status(
     patients: Patients = False,
 ) -> None:
     """Show the node and its recent series. Exits with 0 if up, 1 if degraded, 2 if down."""
-    _hurry()
     from dicomnode.config import read_config
     from dicomnode.status import Health, describe, read_status
 
@@ -193,12 +191,6 @@ def restore(
     os.umask(0o077)
     count = restore(read_config(config), folder)
     typer.echo(f"Restored {count} series. Start the node, then see `dicomnode status`.")
-
-
-@jobs.callback()
-def _hurry() -> None:
-    # Collecting garbage among the imports would take a quarter of the command's time.
-    gc.disable()
 
 
 def _operate(action: str, path: Path, series: str, outcome: str, *options: str | None) -> None:

@@ -7,22 +7,12 @@ from typing import Any
 from sqlalchemy import Connection, Row, exists, func, select
 
 from dicomnode.completeness import Arrival, Ending
+from dicomnode.dicom.subject import Subject
 from dicomnode.store import audit, ledger
 from dicomnode.store.tables import State, arrivals, other_patients, series
 
 # A peer counts as splitting series while one of its last so many arrivals did.
 _MEMORY = 50
-
-
-@dataclass(frozen=True)
-class Subject:
-    """What the first instance of a series says that it is."""
-
-    uid: str
-    modality: str
-    description: str
-    patient_id: str
-    issuer: str = ""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 import pytest
 
 from dicomnode.completeness import Ending
+from dicomnode.dicom.subject import Subject
 from dicomnode.store import arrivals
 from dicomnode.store.database import migrate, open_sqlite
 
@@ -16,7 +17,7 @@ def test_a_peer_that_adds_to_a_finished_series_is_known_to_split(
     migrate(database)
     with database.begin() as connection:
         for ending, new in (first_ending, 5), (Ending.RELEASED, new_in_second):
-            subject, origin = arrivals.Subject("1.2", "CT", "", ""), arrivals.Origin("CT")
+            subject, origin = Subject("1.2", "CT", "", ""), arrivals.Origin("CT")
             tally = arrivals.open_arrival(connection, subject, origin, "listener", 0)
             tally.new = new
             assert arrivals.close_arrival(connection, tally, ending, on_disk=5)
