@@ -19,6 +19,7 @@ from dicomnode.store import arrivals, notices, sign_offs
 from dicomnode.store.arrivals import Origin, Tally
 from dicomnode.store.database import UNAVAILABLE, explain
 from dicomnode.store.spool import Incoming, Spool
+from dicomnode.store.upload import Upload
 from inference.refusal import Code, Refusal
 
 MAX_INSTANCES = 20_000
@@ -38,44 +39,6 @@ class _Visit:
     lost_one: bool = False
     busy_at: float = 0
     reported_at: float = 0
-
-
-class Upload:
-    """One instance as it comes in. After a failure it takes the rest and keeps none of it."""
-
-    def __init__(self, spool: Spool, config: Config) -> None:
-        self._limits = config.limits
-        self._failure: OSError | Refusal | None = None
-        self._file: Incoming | None = None
-        try:
-            self._room = spool.free_bytes() - config.limits.reserve_mb * 1e6
-            self._file = spool.new_file()
-        except OSError as error:
-            self._failure = error
-
-    def write(self, content: bytes) -> None:
-        if self._file is None or self._failure:
-            return
-        try:
-            size = self._file.size + len(content)
-            if size > self._limits.instance_mb * 1e6:
-                limit = f"An instance is over the limit of {self._limits.instance_mb:g} MB."
-                raise Refusal(Code.TOO_LARGE, limit)
-            if size > self._room:
-                raise OSError(errno.ENOSPC, "The disk is full, but for its reserve")
-            self._file.write(content)
-        except (OSError, Refusal) as error:
-            self._failure = error
-
-    def finished(self) -> Incoming:
-        if self._failure or self._file is None:
-            raise self._failure or OSError()
-        self._file.finish()
-        return self._file
-
-    def close(self) -> None:
-        if self._file:
-            self._file.close()
 
 
 class Intake:

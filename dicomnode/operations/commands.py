@@ -88,7 +88,8 @@ def status(
 ) -> None:
     """Show the node and its recent series. Exits with 0 if up, 1 if degraded, 2 if down."""
     from dicomnode.config import read_config
-    from dicomnode.status import Health, describe, read_status
+    from dicomnode.operations.describing import describe
+    from dicomnode.status import Health, read_status
 
     report = read_status(read_config(config, quick=True), limit, patients)
     typer.echo(json.dumps(report, indent=2) if as_json else describe(report))
@@ -105,7 +106,8 @@ def list_(
 ) -> None:
     """List series, newest first."""
     from dicomnode.config import read_config
-    from dicomnode.status import describe_series, list_series
+    from dicomnode.operations.describing import describe_series
+    from dicomnode.status import list_series
 
     entries = list_series(read_config(config, quick=True), state or [], limit, patients)
     typer.echo(json.dumps(entries, indent=2) if as_json else describe_series(entries) or "None.")
@@ -120,7 +122,8 @@ def show(
 ) -> None:
     """Show one series, with all that has happened to it."""
     from dicomnode.config import read_config
-    from dicomnode.status import describe_series, read_series
+    from dicomnode.operations.describing import describe_series
+    from dicomnode.status import read_series
 
     entry = read_series(read_config(config, quick=True), series, patients)
     if as_json:

@@ -69,8 +69,8 @@ def failure_of(
     try:
         channel(settings, message)
     except (OSError, ValueError, HTTPException) as error:
-        # A webhook's URL is a secret, and these two would quote it.
-        quotes = isinstance(error, ValueError | HTTPException)
+        # A webhook's URL is a secret, and the other errors would quote it.
+        quotes = not isinstance(error, OSError)
         why = type(error).__name__ if quotes else str(error)
         log.warning("not-told", by=channel.__name__, why=why)
         return why

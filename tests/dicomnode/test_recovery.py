@@ -15,10 +15,10 @@ from tests.rig.node import HOST, Node, Tps, eventually, free_port, referenced_im
 from tests.rig.toy import toy_ct
 
 
-def worker_at_work(node, ct, other_than=None):
+def worker_at_work(node, ct):
     def find():
         pid = node.status()["worker_pid"]
-        return pid != other_than and node.entry(ct).get("state") == "contouring" and pid
+        return node.entry(ct).get("state") == "contouring" and pid
 
     return node.until(find)
 
@@ -60,19 +60,6 @@ def test_killing_the_node_while_it_receives_or_contours_loses_nothing(tmp_path, 
             node.reaches(ct, "delivered")
     (result,) = tps.stored
     assert len(referenced_images(result)) == len(ct)
-
-
-def test_a_scan_that_keeps_killing_the_worker_is_set_aside(tmp_path, head):
-    ct, worker = slices_of(head), None
-    with Tps() as tps, Node(tmp_path, tps.port) as node:
-        node.send(ct)
-        for _ in range(3):
-            worker = worker_at_work(node, ct, other_than=worker)
-            os.kill(worker, signal.SIGKILL)
-        entry = node.reaches(ct, "failed")
-        assert entry["code"] == "worker-failed" and not tps.stored
-        assert node.command("force", entry["id"]).returncode == 0
-        node.reaches(ct, "delivered")
 
 
 def test_a_worker_that_freezes_or_hangs_on_a_file_is_replaced(tmp_path, toy):

@@ -1,4 +1,4 @@
-"""A listener and two workers, as three nodes on one PostgreSQL and one data folder."""
+"""A listener, two workers and a sidecar, as hosts that share one PostgreSQL and one data folder."""
 
 import os
 import signal
@@ -6,19 +6,29 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import psycopg
 from sqlalchemy import select
 
+from dicomnode.intake import Intake
+from dicomnode.operate import queue_of
+from dicomnode.operations.backup import back_up, restore
+from dicomnode.store.arrivals import Origin
 from dicomnode.store.database import open_database
 from dicomnode.store.tables import series
+from tests.faults.clinician import EXTRA, approve, await_models, start_sidecar
 from tests.faults.scanner import Scanner
+from tests.rig import raw
+from tests.rig.cts import save
 from tests.rig.node import Node
+from tests.rig.toy import toy_ct
 
 
-def host(tmp_path, tps, toy, url, name, role):
+def host(tmp_path, tps, toy, url, name, role, data_dir="../data"):
     (tmp_path / name).mkdir()
     keys = {"database_url": url, "name": name, "roles": role, "lease_s": 4, "model": toy}
-    node = Node(tmp_path / name, tps.port, data_dir="../data", quiet_after_abort_s=20, **keys)
-    node.data_dir = tmp_path / "data"
+    keys |= {"data_dir": data_dir, "quiet_after_abort_s": 10}
+    node = Node(tmp_path / name, tps.port, extra=EXTRA, **keys)
+    node.data_dir = node.config.node.data_dir
     return node
 
 
@@ -45,7 +55,7 @@ def caught_at_work(listener, workers, scanner):
             os.kill(pids[title][1], signal.SIGCONT)
 
 
-def test_the_database_restarts_and_a_worker_host_dies(tmp_path, tps, toy, postgresql, size):
+def test_the_database_restarts_and_hosts_die(tmp_path, tps, toy, postgresql, size):
     scanner = Scanner()
     roles = {"front": "listener", "gpu-1": "worker", "gpu-2": "worker"}
     listener, *workers = (host(tmp_path, tps, toy, postgresql.url, *r) for r in roles.items())
@@ -81,9 +91,33 @@ def test_the_database_restarts_and_a_worker_host_dies(tmp_path, tps, toy, postgr
                 dead.__enter__()
         listener.until(lambda: listener.status()["health"] == "up")
 
-        # A backup is also the way from one kind of database to the other.
-        assert listener.command("backup", tmp_path / "backup").returncode == 0
+        sidecar = start_sidecar(host(tmp_path, tps, toy, postgresql.url, "gpu-3", "worker"))
+        running.callback(sidecar.kill)
+        approve(listener, tps.stored[0])
+        with raw.Link(listener.port) as link:
+            for one in scanner.scan():
+                assert link.store(one.message) == 0
+                scanner.acknowledged.add(one)
+            listener.process.kill()
+        print(f"Listener killed for good: {scanner.account(listener, tps)}")
+        await_models(listener, 1)
+        back_up(listener.config, tmp_path / "backup")
+    moves_to_sqlite_and_back(tmp_path, tps, toy, postgresql, scanner)
+
+
+def moves_to_sqlite_and_back(tmp_path, tps, toy, postgresql, scanner):
     (tmp_path / "alone").mkdir()
     alone = Node(tmp_path / "alone", tps.port, model=toy)
-    assert alone.command("restore", tmp_path / "backup").returncode == 0
-    scanner.account(alone, tps)
+    count = restore(alone.config, tmp_path / "backup")
+    back_up(alone.config, tmp_path / "second")
+    with psycopg.connect(postgresql.url, autocommit=True) as server:
+        server.execute("CREATE DATABASE again")
+    url = postgresql.url.removesuffix("postgres") + "again"
+    again = host(tmp_path / "alone", tps, toy, url, "again", "listener", data_dir="data")
+    restore(again.config, tmp_path / "second")
+    for node in alone, again:
+        scanner.account(node, tps)
+        await_models(node, 1)
+    intake = Intake(again.config, queue_of(again.config))
+    intake.receive_file("new", Origin("CT"), save(toy_ct()[:1], tmp_path / "new") / "IM0000")
+    assert again.status()["series"][0]["id"] > count

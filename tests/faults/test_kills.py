@@ -1,11 +1,8 @@
 """`kill -9` at random. The test stands in for systemd, and starts again whatever has ended."""
 
-import copy
 import os
 import random
 import signal
-import subprocess
-import sys
 import threading
 import time
 from collections import Counter
@@ -13,13 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import psutil
-from pydicom import uid
 
-from dicomnode.signoff.operator import list_sign_offs
+from tests.faults.clinician import EXTRA, approve, await_models, start_sidecar
 from tests.faults.scanner import Scanner
 from tests.rig.node import Node, eventually
-
-EXTRA = 'may_sign_off = true\n[adaptation]\nmethod = "registration"'
 
 
 class Manager:
@@ -30,9 +24,7 @@ class Manager:
         if self.node.process.poll() is not None:
             self.node.start()
         if self.sidecar is None or self.sidecar.poll() is not None:
-            with self.node.log_path.open("a") as log:
-                command = [sys.executable, "-m", "finetune", "serve", "--config", self.node.path]
-                self.sidecar = subprocess.Popen(command, stderr=log)
+            self.sidecar = start_sidecar(self.node)
 
     def is_up(self, victim):
         status = self.node.status()
@@ -51,21 +43,6 @@ class Manager:
                 os.kill(pid, signal.SIGKILL)
                 return True
         return False
-
-
-def approve(node, result):
-    approved = copy.deepcopy(result)
-    approved.SOPInstanceUID, approved.SeriesInstanceUID = uid.generate_uid(), uid.generate_uid()
-    approved.ApprovalStatus = "APPROVED"
-
-    def stored():
-        with suppress(RuntimeError):
-            association = node.associate([approved], "TPS")
-            status = association.send_c_store(approved).get("Status")
-            association.release()
-            return status == 0
-
-    eventually(stored)
 
 
 def test_kills_lose_nothing_and_need_no_hand(tmp_path, tps, toy, size):
@@ -101,11 +78,7 @@ def test_kills_lose_nothing_and_need_no_hand(tmp_path, tps, toy, size):
             calm.set()
             working.result()
             figures = scanner.account(node, tps)
-
-            def states():
-                return Counter(one["state"] for one in list_sign_offs(node.config, None))
-
-            eventually(lambda: states() == {"live": len(approved)}, lambda: states())
+            await_models(node, len(approved))
         finally:
             calm.set()
             approved.setdefault("end")

@@ -89,4 +89,6 @@ def test_a_scan_that_crashes_the_worker_and_a_gpu_out_of_memory(tmp_path, tps, t
         failed = node.reaches(poison, "failed")
         print(f"\nCrashes: {scanner.account(node, tps)}")
         assert "crashed" in node.until(lambda: hook.about(failed["id"]))[0]["text"]
+        assert failed["code"] == "worker-failed"
+        assert node.command("force", failed["id"]).returncode == 0
     assert "out of memory" in node.log() and not tps.results_for(poison)

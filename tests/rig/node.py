@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from pydicom import dcmread, uid
 from pynetdicom import evt
@@ -23,6 +23,8 @@ from inference.manifest import STARTER_MODEL, read_manifest
 HOST = "127.0.0.1"
 PATIENCE_S = int(os.environ.get("DICOMNODE_TEST_PATIENCE_S", "240"))
 CLASSES = uid.RTStructureSetStorage, uid.CTImageStorage, uid.SegmentationStorage, Verification
+# Tests run in several processes, and each has ports of its own.
+_PORTS = iter(range(12_000 + os.getpid() % 50 * 400, 32_768))
 
 
 def dicomnode(*arguments, **options):
@@ -31,8 +33,11 @@ def dicomnode(*arguments, **options):
 
 
 def free_port():
-    with socket.create_server((HOST, 0)) as probe:
-        return probe.getsockname()[1]
+    """Below the system's own range, where any connection might take it before it is used."""
+    for port in _PORTS:
+        with suppress(OSError), socket.create_server((HOST, port)):
+            return port
+    raise AssertionError("no port is free")
 
 
 def eventually(test, explain=lambda: ""):

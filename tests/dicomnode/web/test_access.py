@@ -9,8 +9,10 @@ import pytest
 import trustme
 
 from dicomnode.config.sections import Web
+from dicomnode.operations.check import before_serving
 from dicomnode.web import server
 from dicomnode.web.pages import monitoring, observing, patients, queue, series, studies
+from inference.refusal import Refusal
 from tests.dicomnode.web.visitors import PASSWORD, command
 from tests.rig.node import HOST, eventually, free_port
 from tests.rig.toy import toy_ct
@@ -97,8 +99,8 @@ def test_with_a_certificate_the_page_is_https_and_its_cookie_too(node, tmp_path)
     authority.configure_trust(trust)
     web = Web.model_construct(port=free_port(), certificate=pem, key=pem)
     config = node.config.model_copy(update={"web": web})
-    with pytest.raises(SystemExit):
-        server.run(config)
+    with pytest.raises(Refusal, match="Give PEM files"):
+        before_serving(config)
     authority.issue_cert(HOST).private_key_and_cert_chain_pem.write_to_path(pem)
     process = multiprocessing.get_context("spawn").Process(target=server.run, args=[config])
 
