@@ -1,13 +1,12 @@
 """Is a node running on this host and data folder, and how is its worker?"""
 
+import fcntl
 import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from dicomnode.config import Node
 from inference.refusal import Code, Refusal
@@ -42,6 +41,9 @@ def lock_path(node: Node, role: str) -> Path:
 @contextmanager
 def occupy(node: Node, role: str = NODE) -> Iterator[None]:
     """The system drops the lock however the process ends, so it is never stale."""
+    # `status` needs this file, and has no time for this import.
+    from filelock import FileLock, Timeout
+
     try:
         lock = FileLock(lock_path(node, role)).acquire(timeout=2)
     except Timeout as error:
@@ -53,14 +55,13 @@ def occupy(node: Node, role: str = NODE) -> Iterator[None]:
 
 
 def is_running(node: Node, role: str = NODE) -> bool:
-    if not (path := lock_path(node, role)).exists():
-        return False
     try:
-        # The wait tells another `status`, which lets go at once, from a node.
-        with FileLock(path).acquire(timeout=0.01, poll_interval=0.002):
-            return False
-    except Timeout:
-        return True
+        with lock_path(node, role).open("rb") as file:
+            # Shared, so that another `status` is not taken for a node.
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except (BlockingIOError, FileNotFoundError) as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 def announce(node: Node, note: Note | None) -> None:
