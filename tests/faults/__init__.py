@@ -1,1 +1,1 @@
-"""The fault run. `pytest tests/faults --full -s` runs it at full size, and prints its figures."""
+"""The fault run. With `--full` it runs at the size that docs/reliability.md reports."""
