@@ -84,9 +84,12 @@ class Case:
         parts = [f"{'' if self.is_dicom else p.name} {_digest(p.read_bytes())}" for p in self.files]
         return _digest(repr([self.ct_digest, parts]).encode())
 
+    def scan(self) -> Scan:
+        return Scan(self.name, self._headers() if self.is_dicom else Path(self.ct[0]))
+
     def read(self, names: Names) -> tuple[Volume, Contours]:
         """A series with a missing slice, cone-beam CT and the like are refused."""
-        volume, _ = Scan(self.name, self._headers() if self.is_dicom else Path(self.ct[0])).read()
+        volume, _ = self.scan().read()
         return volume, self.read_contours(volume.geometry, names)
 
     def read_geometry(self) -> Geometry:

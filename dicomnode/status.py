@@ -10,13 +10,10 @@ from sqlalchemy import Connection, Engine, func, select
 from dicomnode.config import Config, Role
 from dicomnode.store import audit, database, leases, ledger, presence, results, tables
 from dicomnode.store.ledger import SeriesRow
-from dicomnode.store.tables import State, series
+from dicomnode.store.tables import UNDER_WAY, State, series
 from inference.refusal import Code, Refusal
 
-_QUEUE = (
-    *(State.RECEIVING, State.QUEUED, State.CONTOURING, State.WAITING, State.SENDING),
-    *(State.HELD, State.FAILED),
-)
+_QUEUE = (State.RECEIVING, *UNDER_WAY, State.HELD, State.FAILED)
 
 Report = dict[str, Any]
 

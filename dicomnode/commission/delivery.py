@@ -5,8 +5,6 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from dicomnode.cases import Case
-from dicomnode.dicom.header import read_header
 from dicomnode.rtstruct.drawing import Drawing
 from dicomnode.rtstruct.fill import fill
 from dicomnode.rtstruct.label import label_for
@@ -26,11 +24,6 @@ class Delivery:
     result: Result
     masks: dict[str, Mask]
     seconds: dict[str, float]
-
-
-def scan_of(case: Case) -> Scan:
-    paths = list(map(Path, case.ct))
-    return Scan(case.name, list(map(read_header, paths)) if case.is_dicom else paths[0])
 
 
 def deliver(scan: Scan, panel: Panel) -> Delivery:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dicomnode.cases import Case, find_training_cases
 from dicomnode.commission import pictures, reference
-from dicomnode.commission.delivery import Delivery, deliver, scan_of
+from dicomnode.commission.delivery import Delivery, deliver
 from dicomnode.commission.positions import SideTest, swapped, try_positions
 from dicomnode.commission.replans import Replanner, Replans, check_installed, find_pairs
 from dicomnode.evaluation.scoring import Score, Settings, score_masks, title_of
@@ -114,7 +114,7 @@ def _examine_case(case: Case, panel: Panel, settings: Settings, tally: Tally) ->
     tally.notes += [f"{title_of(case)}: {note}" for note in contours.notes]
     tally.unmatched.update(contours.unmatched)
     try:
-        delivery = deliver(scan_of(case), panel)
+        delivery = deliver(case.scan(), panel)
     except Refusal as refusal:
         tally.failures.append(f"{title_of(case)} is refused, and counts as missed: {refusal}")
         tally.scores += score_masks("Model", case, clinics, {}, grid, settings)

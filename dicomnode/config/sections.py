@@ -68,6 +68,11 @@ class Node(Section):
     def shared(self) -> bool:
         return self.database_url is not None
 
+    @property
+    def renew_every_s(self) -> float:
+        """Often enough that a lease outlasts a few renewals that fail."""
+        return min(self.lease_s / 4, 5)
+
     def title(self, role: str) -> str:
         """Names a process among all that use the database, and stays the same after a restart."""
         return f"{role}@{self.name}" if self.shared else str(role)

@@ -49,6 +49,10 @@ class Config(sections.Section):
         choosers = (*self.sources, *self.routes)
         return {self.node.model, *(one.model for one in choosers if one.model)}
 
+    @property
+    def model_folders(self) -> list[Path]:
+        return sorted({folder for choice in self.model_choices for folder in choice})
+
     def peer(self, ae_title: str) -> Peer | None:
         return next((peer for peer in self.peers if peer.ae_title == ae_title), None)
 

@@ -8,7 +8,7 @@ from pydicom import Dataset, uid
 
 from dicomnode.dicom import suitability
 from dicomnode.dicom.files import damage_refused, damaged, read_dataset, text, when
-from dicomnode.dicom.limits import MAX_PIXELS_A_SIDE, too_large
+from dicomnode.dicom.limits import check_image_size
 from dicomnode.dicom.patient import Patient
 from inference.geometry import Array
 from inference.refusal import Code, Refusal
@@ -117,8 +117,7 @@ def _frame(index: int, dataset: Dataset) -> Frame:
         raise ValueError("ImageOrientationPatient is not two unit vectors at a right angle")
     if min(dataset.Rows, dataset.Columns) < 2:
         raise ValueError("the image has no area")
-    if max(dataset.Rows, dataset.Columns) > MAX_PIXELS_A_SIDE:
-        raise too_large(f"an image over {MAX_PIXELS_A_SIDE} pixels wide or high")
+    check_image_size(dataset.Rows, dataset.Columns)
     return Frame(
         index,
         origin_mm=_numbers(dataset, "ImagePositionPatient", 3),

@@ -63,6 +63,11 @@ class BoundedFile(io.BufferedReader):
         return super().read(size if size is None or size < self.size else self.size)
 
 
+def check_image_size(rows: int, columns: int) -> None:
+    if max(rows, columns) > MAX_PIXELS_A_SIDE:
+        raise too_large(f"an image over {MAX_PIXELS_A_SIDE} pixels wide or high")
+
+
 def too_large(what: str) -> Refusal:
     return Refusal(Code.TOO_LARGE, f"A file has {what}. No scanner or planning system writes that.")
 

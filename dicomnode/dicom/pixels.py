@@ -11,7 +11,7 @@ from pydicom.pixels.utils import _get_jpg_parameters, iter_pixels
 
 from dicomnode.dicom.files import damage_refused, read_dataset
 from dicomnode.dicom.header import Frame, Header
-from dicomnode.dicom.limits import MAX_PIXELS_A_SIDE, too_large
+from dicomnode.dicom.limits import check_image_size
 from dicomnode.dicom.stack import Stack, conflict_at
 from inference.geometry import Array, Volume
 from inference.refusal import Refusal
@@ -64,8 +64,7 @@ def read_planes(header: Header) -> Iterator[tuple[Frame, Array]]:
 def check_codestreams(dataset: Dataset) -> None:
     """A decoder allocates whatever the compressed data claims, whatever the header says."""
     syntax, shape = dataset.file_meta.TransferSyntaxUID, (dataset.Rows, dataset.Columns)
-    if max(shape) > MAX_PIXELS_A_SIDE:
-        raise too_large(f"an image over {MAX_PIXELS_A_SIDE} pixels wide or high")
+    check_image_size(*shape)
     if not syntax.is_compressed or syntax == uid.RLELossless:
         return
     count = int(dataset.get("NumberOfFrames") or 1)

@@ -103,7 +103,7 @@ class Contourer:
     def _answer(self, row: SeriesRow, files: Files, orders: list[Order], watch: Stopwatch) -> None:
         with watch.timing("read_s"):
             stack, volume = self._read(row, files, any(o.route.look_alikes for o in orders))
-        wanted = [order for order in orders if order.route.contour or row.forced]
+        wanted = _for_contouring(row, orders)
         with self._queue.transaction() as connection:
             if (scan := self._enrol(connection, row, stack)) is None:
                 return
@@ -213,7 +213,7 @@ class Contourer:
 
     def _refuse(self, row: SeriesRow, refusal: Refusal, orders: Sequence[Order]) -> None:
         companion = refusal.code is Code.NOT_CT and row.modality.startswith(_COMPANIONS)
-        unwanted = orders and not row.forced and not any(order.route.contour for order in orders)
+        unwanted = orders and not _for_contouring(row, orders)
         state = State.HELD if refusal.code in _HELD else State.REFUSED
         with self._queue.transaction() as connection:
             if not ledger.change(connection, row.id, row.revision, findings=[]):
@@ -230,3 +230,7 @@ class Contourer:
             about = {"series_id": row.id, "revision": row.revision}
             notices.add(connection, state, text, due_at=due_at, **about)
         log.warning(state, series=row.id, code=refusal.code)
+
+
+def _for_contouring(row: SeriesRow, orders: Sequence[Order]) -> list[Order]:
+    return [order for order in orders if order.route.contour or row.forced]

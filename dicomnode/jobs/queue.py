@@ -8,7 +8,7 @@ from enum import StrEnum
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions
 from sqlalchemy import Connection, Engine
 
-from dicomnode.store import database, ledger, notices, sign_offs
+from dicomnode.store import database, ledger, sign_offs
 
 APPLICATION = "dicomnode"
 # DBOS runs only jobs of its own version. Keep this across releases, or upgrades orphan them.
@@ -73,10 +73,6 @@ class Queue:
             self.add(connection, Job.ADAPT, changed[-1])
         for number in changed:
             self.add(connection, Job.COMPARE, number)
-
-    def alert(self, connection: Connection, kind: str, text: str) -> None:
-        """Goes out by email and webhook. It must name no patient."""
-        notices.add(connection, kind, text)
 
     def started(self) -> dict[str, str]:
         """The executor of each job that has begun and not ended."""

@@ -36,7 +36,6 @@ class Runner:
         self._node, self._role, self._queue, self._facts = node, role, queue, facts
         self._running: set[str | None] = set()
         self._idle: set[str] = set()
-        self.tend_every_s = min(node.lease_s / 4, 5)
 
     def launch(self, actions: Mapping[Job, Callable[..., None]]) -> None:
         database = self._queue.database
@@ -67,7 +66,7 @@ class Runner:
             )
 
     def tend(self) -> None:
-        """Call every `tend_every_s`.
+        """Call every the node's `renew_every_s`.
 
         A job whose start or end DBOS could not record would block its queue until the next restart.
         """

@@ -65,10 +65,10 @@ def _attend(supervisor: Connection, read_ahead: ReadAhead) -> None:
 
 
 def _load(config: Config) -> Panels:
-    choices = config.model_choices
-    engines = {folder: Engine(folder, config.node.device) for folder in set().union(*choices)}
+    engines = {folder: Engine(folder, config.node.device) for folder in config.model_folders}
     return {
-        choice: Panel([engines[folder] for folder in dict.fromkeys(choice)]) for choice in choices
+        choice: Panel([engines[folder] for folder in dict.fromkeys(choice)])
+        for choice in config.model_choices
     }
 
 
@@ -90,7 +90,7 @@ def _launch(config: Config, panels: Panels, read_ahead: ReadAhead, info: WorkerI
     }
     jobs = runner.Runner(node, Role.WORKER, queue, vars(info))
     jobs.launch(actions)
-    in_background("queue", jobs.tend, jobs.tend_every_s, threading.Event())
+    in_background("queue", jobs.tend, node.renew_every_s, threading.Event())
     # The general model may be another than the patients' models were made from.
     with queue.transaction() as connection:
         if sign_offs.recent_patients(connection, config.adaptation.window_days):

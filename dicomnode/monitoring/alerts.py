@@ -8,7 +8,7 @@ from dicomnode.jobs.queue import Queue
 from dicomnode.monitoring.drift import find_drift
 from dicomnode.monitoring.records import read_comparisons, streams
 from dicomnode.monitoring.settings import Monitoring
-from dicomnode.store import audit, tables
+from dicomnode.store import audit, notices, tables
 
 EVENT = "drift"
 
@@ -38,7 +38,7 @@ def watch(queue: Queue, settings: Monitoring) -> None:
         for sentence in sentences:
             audit.note(connection, EVENT, "monitoring", sentence)
         if is_news and settings.alerts:
-            queue.alert(connection, EVENT, " ".join([*sentences, "See `dicomnode monitor`."]))
+            notices.add(connection, EVENT, " ".join([*sentences, "See `dicomnode monitor`."]))
 
 
 def alarms(connection: Connection) -> list[dict[str, Any]]:

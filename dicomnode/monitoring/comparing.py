@@ -8,8 +8,6 @@ import structlog
 from sqlalchemy import Connection, select
 
 from dicomnode.config import Config
-from dicomnode.dicom.header import read_header
-from dicomnode.dicom.stack import build_stack
 from dicomnode.jobs.queue import Queue
 from dicomnode.monitoring.alerts import watch
 from dicomnode.monitoring.edits import measure_edits, read_sent
@@ -17,12 +15,13 @@ from dicomnode.monitoring.records import ADAPTED
 from dicomnode.rtstruct.read import read_structure_set
 from dicomnode.rtstruct.style import RoiStyle, overlaid
 from dicomnode.signoff.rules import Standing
-from dicomnode.store import audit, results, sign_offs
+from dicomnode.store import audit, ledger, results, sign_offs
 from dicomnode.store.ledger import SeriesRow
 from dicomnode.store.results import ResultRow
 from dicomnode.store.sign_offs import Submission
 from dicomnode.store.spool import Spool
-from dicomnode.store.tables import Kind, comparisons, series, submissions
+from dicomnode.store.stored_ct import read_stack
+from dicomnode.store.tables import Kind, comparisons, submissions
 from inference.names import read_names
 from inference.refusal import Code, Refusal
 
@@ -35,7 +34,7 @@ def compare(config: Config, queue: Queue, number: int) -> None:
         row = sign_offs.get(connection, number)
         if row is None or row.ct_id is None:
             return
-        ct = connection.execute(select(series).where(series.c.id == row.ct_id)).one()
+        ct = ledger.get(connection, row.ct_id)
         sent = results.published(connection, ct.id)
         due = _is_due(connection, number)
     found, fault = [], None
@@ -73,13 +72,10 @@ def _measure(
     spool = Spool(config.node.data_dir)
     if (result := _starting_point(spool, row, published)) is None:
         return []
-    if not (paths := spool.instances(ct.id)):
-        raise Refusal(Code.INVALID_INPUT, "Its CT is gone.")
-    geometry = build_stack([read_header(path) for path in paths], force=True).geometry
+    geometry = read_stack(spool, ct.id).geometry
     names = read_names(config.adaptation.names)
     sent = read_sent(spool.result(result.uid), _styles(config, ct, result.destination), names)
-    rois = read_structure_set(spool.folder(row.series_id) / row.file).rois
-    signed = [roi for roi in rois if roi.frame_of_reference_uid in ("", ct.frame_uid)]
+    signed = read_structure_set(spool.folder(row.series_id) / row.file).rois_in(ct.frame_uid)
     named = {organ for roi in signed if (organ := names.organ(roi.name))}
     lacking = {o for o in named - sent.keys() if any(f.startswith(f"{o} ") for f in ct.findings)}
     # A patient's own model draws whatever was signed off, under a name that may be anyone's.

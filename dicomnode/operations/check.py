@@ -36,7 +36,7 @@ def before_serving(config: Config) -> None:
         tls.load_identity(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), web.certificate, web.key)
     if Role.WORKER in config.node.roles:
         check_organs(config)
-        for folder in set().union(*config.model_choices):
+        for folder in config.model_folders:
             manifest = read_manifest(folder)
             segmenter = manifest.segmenter
             parts = [segmenter] if isinstance(segmenter, Stage) else segmenter.parts
@@ -64,7 +64,7 @@ def check_all(config: Config, notify: bool) -> Iterator[Verdict]:
         "ports": partial(_ports, config),
     }
     if Role.WORKER in config.node.roles:
-        for folder in sorted(set().union(*config.model_choices)):
+        for folder in config.model_folders:
             checks[f"model {folder.name}"] = partial(_model, config, folder)
     if config.tls:
         checks["certificate"] = partial(_certificate, config.tls.certificate)

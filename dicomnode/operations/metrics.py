@@ -21,10 +21,8 @@ from dicomnode.network.ports import bound
 from dicomnode.status import Health, Report, read_health
 from dicomnode.store import results
 from dicomnode.store.database import UNAVAILABLE
-from dicomnode.store.tables import Delivery, Kind, State, notices, series
+from dicomnode.store.tables import UNDER_WAY, Delivery, Kind, State, notices, series
 from dicomnode.store.tables import results as result_table
-
-_ON_ITS_WAY = (State.QUEUED, State.CONTOURING, State.WAITING, State.SENDING)
 
 
 class MetricsPort(Collector):
@@ -121,7 +119,7 @@ def _recorded(connection: Connection, config: Config) -> Iterator[GaugeMetricFam
             family.add_metric([value], count)
         yield family
     now = time.time()
-    oldest = select(func.min(series.c.received_at)).where(series.c.state.in_(_ON_ITS_WAY))
+    oldest = select(func.min(series.c.received_at)).where(series.c.state.in_(UNDER_WAY))
     age_s = now - (connection.scalar(oldest) or now)
     yield _gauge("oldest_unfinished_seconds", "Since its last slice came.", age_s)
     untold = select(func.count()).where(notices.c.due_at.is_not(None), notices.c.attempts > 0)

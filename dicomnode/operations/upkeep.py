@@ -10,7 +10,7 @@ from dicomnode.intake import Intake
 from dicomnode.jobs.queue import Queue
 from dicomnode.operations import herald, retention
 from dicomnode.periodic import in_background
-from dicomnode.store import audit, erasing, leases
+from dicomnode.store import audit, erasing, leases, notices
 
 _RETENTION_EVERY_S = 60
 _PRUNE_EVERY_S = 3600
@@ -28,7 +28,7 @@ class Upkeep:
     def start(self, stop: threading.Event) -> None:
         intake, queue = self._intake, self._queue
         in_background("notices", lambda: herald.tell(intake.config, queue), 1, stop)
-        in_background("hosts", self._watch_hosts, min(self._node.lease_s / 4, 5), stop)
+        in_background("hosts", self._watch_hosts, self._node.renew_every_s, stop)
         in_background("pruning", self._prune, _PRUNE_EVERY_S, stop)
         in_background(
             "retention", lambda: retention.expire(intake.config, queue), _RETENTION_EVERY_S, stop
@@ -63,4 +63,4 @@ class Upkeep:
             log.warning("taken-over", jobs=len(orphans), dead=dead)
             with self._queue.transaction() as connection:
                 audit.note(connection, "taken over", self._node.title("node"), f"from {dead}")
-                self._queue.alert(connection, "host-down", f"{dead} fell silent. Others go on.")
+                notices.add(connection, "host-down", f"{dead} fell silent. Others go on.")

@@ -46,6 +46,10 @@ class StructureSet:
     def frame_of_reference_uids(self) -> set[str]:
         return {roi.frame_of_reference_uid for roi in self.rois}
 
+    def rois_in(self, frame_uid: str) -> list[Roi]:
+        """Those of one frame of reference, and those that name none."""
+        return [roi for roi in self.rois if roi.frame_of_reference_uid in ("", frame_uid)]
+
 
 def read_structure_set(path: Path) -> StructureSet:
     with damage_refused(path):

@@ -1,4 +1,4 @@
-"""What people must be told, kept until they have been."""
+"""What people must be told, kept until they have been. A notice must name no patient."""
 
 import time
 from collections.abc import Sequence

@@ -23,6 +23,7 @@ class State(StrEnum):
     EXPIRED = "expired"
 
 
+UNDER_WAY = (State.QUEUED, State.CONTOURING, State.WAITING, State.SENDING)
 ERASED = (State.FORGOTTEN, State.EXPIRED)
 
 

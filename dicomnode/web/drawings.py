@@ -5,15 +5,15 @@ from pathlib import Path
 
 from sqlalchemy import Connection, select
 
-from dicomnode.dicom.header import read_header
 from dicomnode.dicom.pixels import read_volume
-from dicomnode.dicom.stack import Stack, build_stack
+from dicomnode.dicom.stack import Stack
 from dicomnode.rtstruct.fill import fill
 from dicomnode.rtstruct.read import read_structure_set
 from dicomnode.rtstruct.style import usual_colour
 from dicomnode.store import results
 from dicomnode.store.ledger import SeriesRow
 from dicomnode.store.spool import Spool
+from dicomnode.store.stored_ct import read_stack
 from dicomnode.store.tables import Kind, submissions
 from dicomnode.web.scene import Scene, Structure, around_organs
 from inference.refusal import Code, Refusal
@@ -46,9 +46,7 @@ def drawings_of(connection: Connection, spool: Spool, row: SeriesRow) -> dict[st
 
 
 def read_scene(spool: Spool, series_id: int, drawing: Drawing) -> Scene:
-    if not (paths := spool.instances(series_id)):
-        raise Refusal(Code.INVALID_INPUT, "The node holds no file of this series.")
-    stack = build_stack([read_header(path) for path in paths], force=True)
+    stack = read_stack(spool, series_id, "The node holds no file of this series.")
     slices, rows, columns = stack.geometry.shape_zyx
     if slices * rows * columns > MOST_VOXELS:
         raise Refusal(Code.TOO_LARGE, f"The page shows CTs of up to {MOST_VOXELS:,} voxels.")
@@ -58,8 +56,7 @@ def read_scene(spool: Spool, series_id: int, drawing: Drawing) -> Scene:
 
 def _structures(stack: Stack, path: Path) -> list[Structure]:
     """From the file itself, so that the page shows what the TPS has."""
-    frames = "", stack.header.frame_of_reference_uid
-    rois = [roi for roi in read_structure_set(path).rois if roi.frame_of_reference_uid in frames]
+    rois = read_structure_set(path).rois_in(stack.header.frame_of_reference_uid)
     return [
         Structure(roi.name, roi.colour or usual_colour(roi.name), mask, roi.contours_mm)
         for roi in sorted(rois, key=lambda roi: roi.name.casefold())

@@ -10,9 +10,7 @@ from sqlalchemy import Connection, exists, select
 
 from dicomnode import systemd
 from dicomnode.config import Config, Role, read_config
-from dicomnode.dicom.header import read_header
 from dicomnode.dicom.pixels import read_volume
-from dicomnode.dicom.stack import build_stack
 from dicomnode.jobs import runner
 from dicomnode.jobs.queue import EVERY_PATIENT, Job, Queue, retry_after_s
 from dicomnode.logs import start_logging
@@ -24,6 +22,7 @@ from dicomnode.signoff import rules
 from dicomnode.store import audit, notices, presence, sign_offs
 from dicomnode.store.sign_offs import Entry
 from dicomnode.store.spool import Spool
+from dicomnode.store.stored_ct import read_stack
 from dicomnode.store.tables import State, series
 from finetune.adapt.adapting import Adapter
 from inference.engine import Engine
@@ -51,7 +50,7 @@ def serve(config_path: Path) -> None:
         log.info("sidecar-ready")
         systemd.notify("READY=1")
         tend = Chore("queue", jobs.tend)
-        while not signal.sigtimedwait({signal.SIGTERM, signal.SIGINT}, jobs.tend_every_s):
+        while not signal.sigtimedwait({signal.SIGTERM, signal.SIGINT}, node.renew_every_s):
             tend()
             if not sidecar.hangs():
                 systemd.notify("WATCHDOG=1")
@@ -150,13 +149,9 @@ class Sidecar:
         if output.exists():
             return "Passed the gate"
         spool, settings = Spool(config.node.data_dir), config.adaptation
-        headers = [read_header(path) for path in spool.instances(entry.scan.series_id)]
-        if not headers:
-            raise Refusal(Code.INVALID_INPUT, "Its CT is gone.")
-        # The node has accepted this CT, or an operator has.
-        volume = read_volume(build_stack(headers, force=True))
-        rois = read_structure_set(spool.folder(entry.row.series_id) / entry.row.file).rois
-        here = [roi for roi in rois if roi.frame_of_reference_uid in ("", entry.scan.frame_uid)]
+        volume = read_volume(read_stack(spool, entry.scan.series_id))
+        structure_set = read_structure_set(spool.folder(entry.row.series_id) / entry.row.file)
+        here = structure_set.rois_in(entry.scan.frame_uid)
         names = read_names(settings.names)
         chosen = signed.select(here, volume.geometry, names, settings.carry_targets)
         general = config.node.model[0]

@@ -9,7 +9,7 @@ from dicomnode import operate
 from dicomnode.status import read_series
 from dicomnode.store.ledger import SeriesRow
 from dicomnode.store.spool import Spool
-from dicomnode.store.tables import ERASED, State, series
+from dicomnode.store.tables import ERASED, UNDER_WAY, State, series
 from dicomnode.web.access import LoggedIn
 from dicomnode.web.drawings import drawings_of, read_scene
 from dicomnode.web.scene import Plane, Scene
@@ -17,7 +17,6 @@ from dicomnode.web.site import Number, TheSite, go_to, render
 
 router = APIRouter(prefix="/series/{number}")
 
-_UNDER_WAY = (State.QUEUED, State.CONTOURING, State.WAITING, State.SENDING)
 _STOPPED = (State.HELD, State.FAILED)
 # What each does, the states in which it is offered, and the question asked first.
 _ACTIONS = {
@@ -28,7 +27,7 @@ _ACTIONS = {
         (*_STOPPED, State.REFUSED, State.WAITING),
         "Contour the series as it is, and send the result labelled FORCED?",
     ),
-    "cancel": (operate.cancel, (*_UNDER_WAY, *_STOPPED), "Stop work on it?"),
+    "cancel": (operate.cancel, (*UNDER_WAY, *_STOPPED), "Stop work on it?"),
 }
 
 
