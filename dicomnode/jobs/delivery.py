@@ -104,6 +104,9 @@ class Deliverer:
             receipt = write_files(destination, row.uid, result.kind, paths)
         else:
             receipt = send_files(self._config, destination, self._spool, paths)
+        if result.kind != Kind.IMAGES and not receipt.stored:
+            # A forwarded series can do without one file. A result is that file.
+            receipt.failure = receipt.failure or receipt.warning
         facts = {"series": row.id, "to": result.destination, "kind": result.kind, "uid": result.uid}
         if receipt.failure:
             log.warning(

@@ -45,6 +45,21 @@ def test_a_result_outlives_a_failing_tps_and_a_restart(tmp_path, toy):
     assert result.RTROIObservationsSequence[-1].RTROIInterpretedType == "EXTERNAL"
 
 
+def test_a_result_that_is_damaged_on_disk_does_not_count_as_delivered(tmp_path, toy):
+    tps, ct = Tps(), toy_ct()
+    with Node(tmp_path, tps.port, model=toy) as node:
+        node.send(ct)
+        node.reaches(ct, "sending")
+        (path,) = (node.data_dir / "results").iterdir()
+        path.write_bytes((whole := path.read_bytes())[:2000])
+        with tps:
+            node.until(lambda: "damaged" in (node.entry(ct)["results"][0]["problem"] or ""))
+            assert node.entry(ct)["state"] == "sending"
+            path.write_bytes(whole)
+            node.reaches(ct, "delivered")
+    assert len(tps.stored) == 1
+
+
 def test_killing_the_node_while_it_receives_or_contours_loses_nothing(tmp_path, head):
     ct = slices_of(head)
     with Tps() as tps:
