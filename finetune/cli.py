@@ -3,7 +3,6 @@
 import importlib.util
 import os
 import signal
-import tempfile
 from pathlib import Path
 from statistics import fmean
 from typing import Annotated
@@ -12,9 +11,9 @@ import typer
 from typer import Argument, Option
 
 from dicomnode.cli import console
-from dicomnode.cli.console import DEFAULT_CONFIG, ConfigFile, TemplatePath
+from dicomnode.cli.console import DEFAULT_CONFIG, AsJson, ConfigFile, TemplatePath
 from dicomnode.text import printable
-from finetune.nnunet import totalsegmentator
+from finetune.nnunet import catalogue
 from finetune.train.recipes import Recipe
 from inference.anatomy.names import plain_name, read_name_map
 from inference.model.device import Device
@@ -22,6 +21,8 @@ from inference.model.manifest import Manifest
 from inference.model.patient_record import DEFAULT_STEPS, AdaptationMethod
 
 app = console.new_app("Train, import and adapt models for dicomnode.")
+models = console.new_app("Published models: list them, and add one.")
+app.add_typer(models, name="models")
 
 Cases = Annotated[
     list[Path],
@@ -32,6 +33,8 @@ ModelName = Annotated[str | None, Option(help="Default: the output folder's name
 NamesFile = Annotated[
     Path | None, Option(exists=True, dir_okay=False, help="The site's map of ROI names, in TOML.")
 ]
+SelfTest = Annotated[bool, Option(help="Refuse it if it differs from the starter on the demo.")]
+Mirror = Annotated[str | None, Option(help="A mirror of the publisher's releases.")]
 
 
 @app.callback()
@@ -134,32 +137,72 @@ def import_nnunet(
     mirroring: Annotated[bool, Option(help="Average over flips, if it trained with them.")] = True,
     names: NamesFile = None,
     name: ModelName = None,
+    self_test: SelfTest = True,
 ) -> None:
     """Make a model folder of trained nnU-Net v2 networks."""
     from finetune.nnunet import importing, results
 
     choices = results.ImportOptions(read_name_map(names), orientation, fold or (), mirroring)
-    _announce(importing.import_model(folders, output, _model_name(name, output), choices), output)
+    manifest = importing.import_model(
+        folders, output, _model_name(name, output), choices, self_test=self_test, say=typer.echo
+    )
+    _announce(manifest, output)
+
+
+@models.command("list")
+def list_models(as_json: AsJson = False) -> None:
+    """List the published models, with their licences, sizes and organs."""
+    rows = []
+    for name, model in catalogue.MODELS.items():
+        rows.append(
+            {
+                "name": name,
+                "licence": model.publisher.licence,
+                "size": model.size,
+                "checked_by": model.checked_by,
+                "organs": ", ".join(model.organ_names),
+            }
+        )
+    console.show_table(rows, as_json)
+    if not as_json:
+        for bundle, members in catalogue.BUNDLES.items():
+            typer.echo(f"The name {bundle} stands for {', '.join(members)}.")
+
+
+@models.command("add")
+def add_models(
+    names: Annotated[list[str], Argument(help="Names from `models list`.")],
+    output: Annotated[Path | None, Option(file_okay=False, help="Default: models/NAME.")] = None,
+    url: Mirror = None,
+    name: ModelName = None,
+    self_test: SelfTest = True,
+) -> None:
+    """Download published models, and make one model folder of them. Repeat it to resume."""
+    chosen = catalogue.choose(names)
+    output = output or Path("models", "+".join(names).lower())
+
+    from rich.progress import Progress
+
+    from finetune.nnunet import published
+    from finetune.progress import ProgressDisplay
+
+    name = _model_name(name, output)
+    with Progress() as bars:
+        display = ProgressDisplay(bars)
+        manifest = published.add_models(chosen, output, name, url, display, self_test=self_test)
+    _announce(manifest, output)
 
 
 @app.command()
 def import_totalsegmentator(
     output: ModelOutput,
-    task: Annotated[list[totalsegmentator.Task] | None, Option(help="Default: all.")] = None,
-    url: Annotated[str, Option(help="Where its releases are.")] = totalsegmentator.RELEASES,
+    task: Annotated[list[catalogue.Task] | None, Option(help="Default: all.")] = None,
+    url: Mirror = None,
     name: ModelName = None,
+    self_test: SelfTest = True,
 ) -> None:
-    """Download TotalSegmentator's open head-and-neck weights, and make a model folder of them."""
-    from finetune.nnunet import importing
-
-    importing.check_free(output)
-    output.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=output) as downloads:
-        for each in dict.fromkeys(task or totalsegmentator.Task):
-            typer.echo(f"Downloading {each}")
-            totalsegmentator.download(totalsegmentator.WEIGHTS[each], url, Path(downloads))
-        manifest = importing.import_model([Path(downloads)], output, _model_name(name, output))
-    _announce(manifest, output)
+    """Do as `models add totalsegmentator`, or add only some of its tasks."""
+    add_models([each.model for each in task or catalogue.Task], output, url, name, self_test)
 
 
 @app.command()

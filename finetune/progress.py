@@ -52,6 +52,11 @@ class ProgressDisplay:
         """Yield the items, and advance a bar with each."""
         return self._bars.track(items, len(items), description=description)
 
+    def counter(self, description: str, total: int) -> Callable[[int], None]:
+        """Add a bar, and return the function that sets how much of `total` is done."""
+        task = self._bars.add_task(description, total=total)
+        return lambda done: self._bars.update(task, completed=done)
+
     def stage(self, name: str, budget: Budget) -> Callable[[TrainingProgress], None]:
         """Add a bar for one network, and return the function that updates it."""
         task = self._bars.add_task(name, total=1)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from finetune.nnunet.catalogue import CHECKPOINT
 from finetune.nnunet.network import Json, architecture_of, build_trained, read_checkpoint
 from finetune.train.export import export
 from inference.anatomy.names import NameMap, plain_name
@@ -15,7 +16,6 @@ from inference.errors import Code, Refusal
 from inference.model.manifest import NnUnetPart, Resampling
 from inference.pipeline.nnunet import DIRECTIONS
 
-CHECKPOINT = "checkpoint_final.pth"
 _RESAMPLER = "resample_data_or_seg_to_shape"
 
 

@@ -107,10 +107,13 @@ def use_files(toy, hook):
     own = {"app": finetune_cli.app}
     run("train", "by-hand", "--output", "trained", "--steps", 2, "--minutes", 1, **own)
     results = write_results(Path("Dataset001/results"), plans(), dataset(["Larynx"]), 2)
-    run("import-nnunet", results, "--orientation", "LPS", "--output", "imported", **own)
+    options = ["--orientation", "LPS", "--no-self-test"]
+    run("import-nnunet", results, *options, "--output", "imported", **own)
+    run("models list", **own)
     # The server has no archive to give, and the toy model passes no gate.
     for command, *arguments in (
         ("import-totalsegmentator", "--url", hook.url, "--output", "fetched"),
+        ("models add", "cads", "--url", hook.url),
         ("adapt", "cases", "--model", toy, "--method", "registration", "--output", "own"),
     ):
         with suppress(Refusal):

@@ -68,6 +68,16 @@ def plans(reader="SimpleITKIO", transpose=(0, 1, 2), **changes) -> dict:
     }
 
 
+def residual(plans: dict) -> dict:
+    """The same plans with a `ResidualEncoderUNet`, as nnU-Net's ResEnc planners write it."""
+    architecture = plans["configurations"]["base"]["architecture"]
+    name = architecture["network_class_name"].replace("PlainConv", "ResidualEncoder")
+    architecture["network_class_name"] = name
+    del architecture["arch_kwargs"]["n_conv_per_stage"]
+    architecture["arch_kwargs"]["n_blocks_per_stage"] = [1, 2, 2]
+    return plans
+
+
 def dataset(labels, /, **changes) -> dict:
     numbers = {name: number for number, name in enumerate(["background", *labels])}
     usual = {"channel_names": {"0": "CT"}, "numTraining": 1, "file_ending": ".nii.gz"}

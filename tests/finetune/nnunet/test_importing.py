@@ -22,7 +22,7 @@ from inference.model.manifest import read_graph
 from inference.onnx.runtime import CpuNetwork
 from inference.pipeline.model import Model
 from inference.pipeline.nnunet import NnUnetRunner
-from tests.finetune.nnunet.folders import dataset, plans, write_results
+from tests.finetune.nnunet.folders import dataset, plans, residual, write_results
 
 HEAD = nifti.read_volume(AVERAGE_HEAD)
 LPS = ImportOptions(orientation="LPS")
@@ -96,12 +96,14 @@ OLD_PLAN = {
 }
 
 
-@pytest.mark.parametrize("kind", ["old plan, reoriented", "2D regions"])
+@pytest.mark.parametrize("kind", ["old plan, reoriented", "2D regions", "residual encoder"])
 def test_other_kinds_of_model_draw_what_nnunet_predicts(tmp_path, monkeypatch, kind):
     peer = pytest.importorskip("nnunetv2.inference.predict_from_raw_data")
     if kind == "2D regions":
         changes = {"normalization_schemes": ["ZScoreNormalization"], "spacing": [7.0, 9.0]}
         own, labels, classes = plans(patch_size=[32, 24], **changes), dataset([], **REGIONS), 2
+    elif kind == "residual encoder":
+        own, labels, classes = residual(plans()), dataset("ab"), 3
     else:
         own, labels, classes = plans("NibabelIOWithReorient", **OLD_PLAN), dataset("ab"), 3
         del own["configurations"]["base"]["architecture"]
@@ -119,7 +121,7 @@ def test_other_kinds_of_model_draw_what_nnunet_predicts(tmp_path, monkeypatch, k
     reader.write_seg(theirs, str(tmp_path / "theirs.nii.gz"), properties)
     theirs = sitk.GetArrayFromImage(sitk.ReadImage(tmp_path / "theirs.nii.gz"))
 
-    choices = LPS if kind == "2D regions" else ImportOptions()
+    choices = ImportOptions() if "reoriented" in kind else LPS
     (part,) = import_model([folder], tmp_path / "out", "other", choices).segmenter.parts
     network = CpuNetwork(read_graph(tmp_path / "out", part.graphs[0]))
     masks = NnUnetRunner(network, part).draw(head, np.zeros(3))
