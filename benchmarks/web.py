@@ -19,6 +19,7 @@ from dicomnode.dicom.patient import Patient
 from dicomnode.store import database, tables
 from dicomnode.store.columns import OrganSummary
 from dicomnode.store.queue import prepare_database
+from dicomnode.store.search import search_text
 from dicomnode.store.spool import Spool
 from dicomnode.web import server
 from dicomnode.web.users import Users
@@ -60,7 +61,8 @@ def _lists(page: Page) -> Iterator[Row]:
         with page.expect_navigation():
             page.keyboard.press("Enter")
 
-    oldest_s = seconds(lambda: page.goto("/?state=delivered&before=60"))
+    oldest_at = time.time() - 600 * (SERIES - 60)
+    oldest_s = seconds(lambda: page.goto(f"/?state=delivered&before=60&at={oldest_at}"))
     note = f"the oldest page takes {oldest_s * 1000:.0f} ms"
     yield Row(
         f"Web: load the list of {SERIES:,} series", seconds(lambda: page.goto("/")), note=note
@@ -107,15 +109,17 @@ def _prepare(ct: Path, rtstruct: Path, folder: Path) -> Config:
 def simulated_series(count: int) -> Iterator[dict[str, object]]:
     """Rows as large as those of delivered CTs."""
     drawn = OrganSummary(Author("starter 0123456789abcdef"), 25.0)
-    organs = {f"Organ_{number}": drawn for number in range(8)}
+    organs = {f"Organ_{number}": drawn for number in range(30)}
+    description = "Head and neck 3 mm"
     for number in range(count):
         patient = Patient(f"S{number}", "", f"Simulated-{number}^Person", "", "")
         yield {
             "uid": f"2.25.{number:039}",
             "modality": "CT",
-            "description": "Head and neck 3 mm",
+            "description": description,
             "patient_id": patient.id,
             "patient": patient,
+            "search_text": search_text(patient.id, patient.name, description),
             "sender": "TPS",
             "received_at": time.time() - 600 * (count - number),
             "instances": 130,

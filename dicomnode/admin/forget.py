@@ -69,7 +69,7 @@ def _patients_by_series(
 ) -> dict[int, set[Patient]]:
     """Find each series with an instance under this ID, and whom its instances name.
 
-    The files are read because the tables have a birth date and a sex only for a sound CT.
+    The files are read because the tables have the birth date and sex of only one instance.
     """
     if not patient_id:
         return {}

@@ -33,7 +33,7 @@ SeriesAction = Callable[[JobQueue, Config, str, str], int]
 
 def can_force(row: SeriesRow) -> bool:
     """Return whether `force` would accept the series."""
-    return row.code in _FORCEABLE_CODES and row.modality == "CT"
+    return row.forceable and row.code in _FORCEABLE_CODES and row.modality == "CT"
 
 
 def force(queue: JobQueue, config: Config, name: str, actor: str) -> int:

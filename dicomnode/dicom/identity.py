@@ -3,16 +3,20 @@
 import io
 import struct
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydicom import filereader, uid
 from pydicom.tag import Tag
 
 from dicomnode.dicom.files import get_text, is_truncated, read_dataset, refusing_damage
+from dicomnode.dicom.patient import Patient
 from inference.errors import Refusal
 
-_KEYWORDS = "SeriesInstanceUID", "Modality", "SeriesDescription", "PatientID", "IssuerOfPatientID"
+_KEYWORDS = (
+    *("SeriesInstanceUID", "Modality", "SeriesDescription", "PatientID", "IssuerOfPatientID"),
+    *("PatientBirthDate", "PatientSex", "PatientName"),
+)
 _TAGS = frozenset(map(Tag, (*_KEYWORDS, "SpecificCharacterSet")))
 _SERIES_UID, _SYNTAX = 0x0020000E, 0x00020010
 _START_BYTES = 2**15
@@ -28,6 +32,15 @@ class SeriesIdentity:
     description: str
     patient_id: str
     issuer: str = ""
+    birth_date: str = ""
+    sex: str = ""
+    name: str = field(default="", repr=False)
+
+    @property
+    def patient(self) -> Patient:
+        """What the file says of its patient."""
+        name = self.name.rstrip("^")
+        return Patient(self.patient_id, self.issuer, name, self.birth_date, self.sex)
 
 
 class IdentityReader:

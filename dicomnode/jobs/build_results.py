@@ -11,7 +11,7 @@ from dicomnode.dicom.ct.stack import Stack
 from dicomnode.dicom.export import ResultExporter
 from dicomnode.dicom.rtstruct.label import label_of
 from dicomnode.dicom.rtstruct.style import RoiStyle
-from dicomnode.jobs.select_model import ModelChoice, Segmenter
+from dicomnode.jobs.select_model import Segmenter
 from dicomnode.rules.apply_template import apply_template
 from dicomnode.rules.routing import ResolvedRoute, ResultKind, RouteOutput
 from dicomnode.store import results
@@ -19,9 +19,12 @@ from dicomnode.store.columns import OrganSummary
 from dicomnode.store.database import Database
 from dicomnode.store.results import Draft, ResultRow
 from dicomnode.store.series import SeriesRow
+from dicomnode.store.sign_offs import ModelChoice
+from inference.anatomy.findings import Finding
 from inference.errors import Refusal
 from inference.hashing import record_v1, sha256_v1
 from inference.image.geometry import Volume
+from inference.model.author import Author
 from inference.pipeline.model_set import ModelSet
 from inference.pipeline.result import Result
 
@@ -54,6 +57,15 @@ class BuiltResults:
     problems: list[str]
 
 
+@dataclass(frozen=True)
+class _ResultToSend:
+    """What one set of models and one template have made, and whose work it is."""
+
+    exporter: ResultExporter
+    authors: Mapping[str, Author]
+    sign_off_id: int | None
+
+
 class ResultBuilder:
     """Segments a scan once for each set of models, and encodes it for each destination."""
 
@@ -83,7 +95,7 @@ class ResultBuilder:
         latest = routes[-1].main_way
 
         drawn = {}
-        exporters = {}
+        made = {}
         for way in [*ways.values(), latest]:
             general = self._segmenter.general_models(way.models)
             if way.models not in drawn:
@@ -91,10 +103,14 @@ class ResultBuilder:
                     result = self._segmenter.segment(general, choice, volume)
                 accepted = self._config.node.commissioned
                 drawn[way.models] = mark_uncommissioned(result, general, accepted)
-            if (way.models, way.template) not in exporters:
+            if (way.models, way.template) not in made:
                 with stopwatch.timing("write_s"):
-                    made = apply_template(way.template, drawn[way.models], volume, general.organs)
-                exporters[way.models, way.template] = ResultExporter(stack, made.result, made.rois)
+                    filled = apply_template(way.template, drawn[way.models], volume, general.organs)
+                made[way.models, way.template] = _ResultToSend(
+                    ResultExporter(stack, filled.result, filled.rois),
+                    authors_of(filled.result, general),
+                    choice.sign_off,
+                )
 
         with self._database.connect() as connection:
             published = results.published_of_series(connection, row.id)
@@ -103,9 +119,9 @@ class ResultBuilder:
         with stopwatch.timing("write_s"):
             for output, resolved in route_of.items():
                 earlier = [result for result in published if result.output == output]
-                exporter = exporters[ways[output].models, ways[output].template]
+                to_send = made[ways[output].models, ways[output].template]
                 try:
-                    draft = _draft(output, resolved, exporter, row.forced, earlier, drafts)
+                    draft = _draft(output, resolved, to_send, row.forced, earlier, drafts)
                 except Refusal:
                     # highdicom is stricter about a CT than any TPS is.
                     if output.kind is not ResultKind.SEG:
@@ -114,7 +130,7 @@ class ResultBuilder:
                     continue
                 if draft:
                     drafts.append(draft)
-        sent = exporters[latest.models, latest.template].result
+        sent = made[latest.models, latest.template].exporter.result
         return BuiltResults(drawn[latest.models], sent, drafts, problems)
 
 
@@ -125,6 +141,24 @@ def mark_uncommissioned(result: Result, general: ModelSet, accepted: Collection[
     """
     unaccepted = [digest for digest in general.digests if digest not in accepted]
     return replace(result, uncommissioned=tuple(unaccepted))
+
+
+def messages_of(stack: Stack, result: Result) -> list[Finding | str]:
+    """Return a result's findings and notes, after the faults of its scan that were overruled."""
+    return [*(fault.description for fault in stack.overridable_faults), *result.messages]
+
+
+def authors_of(result: Result, general: ModelSet) -> dict[str, Author]:
+    """Return who drew each organ, and who answers for each that was left without a contour."""
+    authors = dict(result.authors)
+    patient_model = next((author for author in authors.values() if author.is_patient_model), None)
+    for finding in result.findings:
+        organ = finding.organ
+        if patient_model and (organ in result.appearances or organ in result.gone):
+            authors.setdefault(organ, patient_model)
+        elif organ in general.organs:
+            authors.setdefault(organ, general.author_of(organ))
+    return authors
 
 
 def summarise_organs(result: Result) -> dict[str, OrganSummary]:
@@ -158,12 +192,13 @@ def fingerprint(
 def _draft(
     output: RouteOutput,
     resolved: ResolvedRoute,
-    exporter: ResultExporter,
+    to_send: _ResultToSend,
     forced: bool,
     earlier: Sequence[ResultRow],
     other_drafts: Sequence[Draft],
 ) -> Draft | None:
     """Return the draft for one output, or None if the last of its `earlier` results is the same."""
+    exporter = to_send.exporter
     result = exporter.result
     styles = resolved.styles[output.destination]
     template = resolved.ways[output.destination].template
@@ -190,6 +225,8 @@ def _draft(
         uid,
         label.short,
         label.full,
-        result.authors,
+        to_send.authors,
+        messages_of(exporter.stack, result),
+        to_send.sign_off_id,
         file,
     )

@@ -242,6 +242,7 @@ class SignOffChecker:
                     connection, self._spool, row.id, work, f"{row.id}-{inputs.digest}"
                 )
             _report(connection, inputs.sign_off, refusal)
+            self._queue.add(connection, Job.COMPARE, row.id)
         return True
 
     def _keep_tuned_network(self, inputs: _ModelInputs, folder: Path) -> bool:

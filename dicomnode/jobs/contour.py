@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
@@ -10,13 +11,18 @@ import structlog
 from dicomnode.config import Config, Role
 from dicomnode.dicom.ct.header import Header
 from dicomnode.dicom.ct.pixels import read_volume
-from dicomnode.dicom.ct.stack import Stack, build_stack
+from dicomnode.dicom.ct.stack import OverridableFault, Stack, build_stack
 from dicomnode.dicom.files import attribute_reader
-from dicomnode.jobs.build_results import BuiltResults, ResultBuilder, Stopwatch, summarise_organs
+from dicomnode.jobs.build_results import (
+    BuiltResults,
+    ResultBuilder,
+    Stopwatch,
+    messages_of,
+    summarise_organs,
+)
 from dicomnode.jobs.deliver import DeliveryJobs, finish_without_contours, results_to_resend
 from dicomnode.jobs.prefetch import Prefetcher, SeriesFiles
 from dicomnode.jobs.review_sign_off import SignOffReviewer
-from dicomnode.jobs.select_model import choose_model
 from dicomnode.jobs.sign_off_changes import apply_sign_off_changes
 from dicomnode.rules import completeness, lifecycle
 from dicomnode.rules.lifecycle import SeriesEvent
@@ -45,6 +51,10 @@ _OTHER_SKULL = (
 
 
 log = structlog.get_logger()
+
+
+class _OverridableRefusal(Refusal):
+    """A refusal that forcing the series overrules. Its code may have other causes too."""
 
 
 class ContourJob:
@@ -153,7 +163,7 @@ class ContourJob:
             if why_not:
                 finish_without_contours(connection, row.id, why_not)
                 return
-            choice = choose_model(connection, self._config, scan)
+            choice = sign_offs.choose_model(connection, scan, self._config.adaptation.window_days)
             series.update(connection, row.id, sign_off_id=choice.sign_off)
         if not routes:
             reason = f"{row.sender} is no longer a peer. List it again, then retry the series."
@@ -170,19 +180,20 @@ class ContourJob:
             raise Refusal(Code.TOO_FEW_SLICES, reason)
         stack = build_stack(files.headers, force=True)
         for fault in stack.overridable_faults:
-            is_allowed = allow_look_alikes and fault.code is Code.NOT_PLANNING_CT
-            if not (row.forced or is_allowed):
-                raise fault.refusal()
+            if not (allow_look_alikes and fault.code is Code.NOT_PLANNING_CT):
+                _refuse_unless_forced(row, fault)
         volume = read_volume(stack, files.planes)
         checksums = images.checksums(stack, volume)
         with self._queue.transaction() as connection:
             other = images.register(connection, row.id, checksums)
-        if other and not row.forced:
-            raise Refusal(
+        if other:
+            fault = OverridableFault(
                 Code.CONFLICTING_IMAGES,
-                f"Series {other} has other pixels or another patient under the same image UIDs. "
-                "Export this one with new UIDs, or force it if the TPS has only this one.",
+                f"Series {other} has other pixels or another patient under the same image UIDs",
+                "Export this one with new UIDs, or force it if the TPS has only this one",
             )
+            _refuse_unless_forced(row, fault)
+            stack = replace(stack, overridable_faults=(*stack.overridable_faults, fault))
         return stack, volume
 
     def _record_identity(
@@ -191,9 +202,8 @@ class ContourJob:
         """Store whose CT it is, and join it to any sign-off that was waiting for it."""
         header = stack.header
         frame_uid = header.frame_of_reference_uid
-        series.update(
-            connection, row.id, patient=header.patient, frame_uid=frame_uid, scanned=header.scanned
-        )
+        series.set_patient(connection, row, header.patient)
+        series.update(connection, row.id, frame_uid=frame_uid, scanned=header.scanned)
         apply_sign_off_changes(
             self._queue, connection, row.patient_id, row.sender, being_read=row.id
         )
@@ -242,7 +252,7 @@ class ContourJob:
                 row.id,
                 SeriesEvent.CONTOURED,
                 reason=reason,
-                messages=[*built.sent.messages, *built.problems],
+                messages=[*messages_of(stack, built.sent), *built.problems],
                 organs=organs,
                 timings=timings,
                 crashes=0,
@@ -292,7 +302,13 @@ class ContourJob:
                 finish_without_contours(connection, row.id, _NOT_FOR_CONTOURING)
                 return
             event = SeriesEvent.HELD if refusal.code in _HELD_CODES else SeriesEvent.REFUSED
-            state = series.transition(connection, row.id, event, refusal.code, refusal.reason).state
+            # A config may have been mended by the time the series is forced.
+            forceable = (
+                isinstance(refusal, _OverridableRefusal) or refusal.code is Code.INVALID_CONFIG
+            )
+            state = series.transition(
+                connection, row.id, event, refusal.code, refusal.reason, forceable=forceable
+            ).state
             audit.record(connection, state, "node", refusal.code, series_id=row.id)
             text = str(refusal)
             if any(
@@ -305,6 +321,11 @@ class ContourJob:
                 connection, state, text, due_at=due_at, series_id=row.id, revision=row.revision
             )
         log.warning(state, series=row.id, code=refusal.code)
+
+
+def _refuse_unless_forced(row: SeriesRow, fault: OverridableFault) -> None:
+    if not row.forced:
+        raise _OverridableRefusal(fault.code, fault.refusal().reason)
 
 
 def _file_for_routing(headers: Sequence[Header]) -> Path | None:

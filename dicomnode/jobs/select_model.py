@@ -1,14 +1,9 @@
-"""Choosing the model that contours a scan: the patient's own, or the general one and why."""
+"""Running the model that contours a scan: the patient's own, or the general one and why."""
 
-from dataclasses import dataclass
-
-from dicomnode.config import Config
 from dicomnode.config.template import ModelList
 from dicomnode.jobs.check_sign_off import SignOffChecker
 from dicomnode.jobs.loaded_models import LoadedModels
-from dicomnode.rules.sign_off import CtScan, SignOffStatus, choose_prior_scan
-from dicomnode.store import sign_offs
-from dicomnode.store.database import Connection
+from dicomnode.store.sign_offs import ModelChoice
 from dicomnode.store.spool import Spool
 from inference.anatomy.findings import Problem
 from inference.errors import Refusal
@@ -17,31 +12,6 @@ from inference.model.device import Device
 from inference.patient.model import PatientModel, as_fallback
 from inference.pipeline.model_set import ModelSet
 from inference.pipeline.result import Result
-
-
-@dataclass(frozen=True)
-class ModelChoice:
-    """The sign-off that is to serve a scan. Without one, `why_not` is for a planner who may ask."""
-
-    sign_off: int | None = None
-    why_not: str = ""
-
-
-def choose_model(connection: Connection, config: Config, scan: CtScan) -> ModelChoice:
-    """Choose the latest current sign-off that fits. No older one stands in if that is held."""
-    numbers = {
-        sign_off.scan: sign_off.row.id
-        for sign_off in sign_offs.current(connection, scan.patient.id)
-    }
-    prior, why_not = choose_prior_scan(scan, list(numbers), config.adaptation.window_days)
-    if prior:
-        return ModelChoice(numbers[prior])
-    for decision, row in sign_offs.decisions(connection, scan.patient.id):
-        if decision.status is SignOffStatus.NO_CT and decision.record.patient.agrees_with(
-            scan.patient
-        ):
-            return ModelChoice(None, f"sign-off {row.id} is {SignOffStatus.NO_CT}")
-    return ModelChoice(None, why_not)
 
 
 class _NoPatientModel(Exception):

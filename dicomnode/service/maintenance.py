@@ -6,6 +6,7 @@ import time
 import structlog
 
 from dicomnode.admin import notifier, retention
+from dicomnode.admin.unnamed_series import name_patients
 from dicomnode.config import Role
 from dicomnode.intake.receiver import Receiver
 from dicomnode.periodic import repeat_in_background
@@ -36,6 +37,12 @@ class Maintenance:
         repeat_in_background("hosts", self._watch_hosts, self._node.renew_every_s, stop)
         repeat_in_background("clock", self.follow_clock, _CLOCK_EVERY_S, stop)
         repeat_in_background("pruning", self._prune, _PRUNE_EVERY_S, stop)
+        repeat_in_background(
+            "names",
+            lambda: name_patients(queue, receiver.spool),
+            _PRUNE_EVERY_S,
+            stop,
+        )
         repeat_in_background(
             "retention", lambda: retention.expire(receiver.config, queue), _RETENTION_EVERY_S, stop
         )

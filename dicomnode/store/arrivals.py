@@ -78,8 +78,7 @@ def open_arrival(
             uid=identity.uid,
             modality=identity.modality,
             description=identity.description,
-            patient_id=identity.patient_id,
-            issuer=identity.issuer,
+            patient=identity.patient,
             sender=origin.name,
             received_at=now,
         )

@@ -8,6 +8,7 @@ from sqlalchemy import Column, ColumnElement, Connection, Table, select
 
 from dicomnode.rules.sign_off import SignOffStatus
 from dicomnode.store import tables
+from inference.errors import Code
 
 _comparisons = tables.comparisons
 # Bounds the work of a page or a check, however long the node has run.
@@ -24,6 +25,11 @@ class ComparisonRow:
     model: str
     organ: str
     figures: Mapping[str, Any]
+
+    @property
+    def tolerance_mm(self) -> float | None:
+        """How far a surface could move and not count as edited. Version 0.1.0 did not record it."""
+        return self.figures.get("tolerance_mm")
 
 
 @dataclass(frozen=True)
@@ -61,10 +67,12 @@ def replace_of_series(
 
 
 def delete_outdated(connection: Connection, patient_id: str) -> None:
-    """Delete the comparisons of a patient's sign-offs that are no longer current."""
+    """Delete the comparisons of a patient's sign-offs that are implausible or no longer current."""
     submission = tables.submissions.c
+    is_implausible = submission.code == Code.IMPLAUSIBLE_CONTOURS
     ended = select(submission.id).where(
-        submission.patient_id == patient_id, submission.status != SignOffStatus.CURRENT
+        submission.patient_id == patient_id,
+        (submission.status != SignOffStatus.CURRENT) | is_implausible,
     )
     connection.execute(_comparisons.delete().where(_comparisons.c.sign_off_id.in_(ended)))
 

@@ -31,6 +31,7 @@ def erase_series(
         scanned=None,
         messages=[],
         organs={},
+        search_text="",
     )
     own_submissions = tables.submissions.delete().where(tables.submissions.c.series_id == series_id)
     for number in connection.scalars(own_submissions.returning(tables.submissions.c.id)).all():
@@ -42,7 +43,7 @@ def erase_series(
             results.update(connection, result.id, state=DeliveryState.CANCELLED)
     # A patient's own model draws under the clinic's ROI names, which may name the patient.
     own_results = tables.results.update().where(tables.results.c.series_id == series_id)
-    connection.execute(own_results.values(authors={}))
+    connection.execute(own_results.values(authors={}, messages=None))
     if spool.folder(series_id).exists():
         shutil.rmtree(spool.folder(series_id))
     for table in tables.images, tables.other_patients:

@@ -1,14 +1,15 @@
 """Lists of series and of sign-offs for people to read. A page is quick however many there are."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from sqlalchemy import JSON, ColumnElement, Connection, Select, or_, select, type_coerce
+from sqlalchemy import ColumnElement, Connection, Select, select, tuple_
 
 from dicomnode.dicom.patient import Patient
 from dicomnode.rules.lifecycle import SeriesState
 from dicomnode.store import series, tables
+from dicomnode.store.search import fold
 from dicomnode.store.series import SeriesRow
 from dicomnode.store.submissions import SubmissionRow
 
@@ -19,10 +20,13 @@ _RowT = TypeVar("_RowT")
 
 @dataclass(frozen=True)
 class Page(Generic[_RowT]):
-    """Rows, newest first. `older` is the `before` of the next page, if there is one."""
+    """Rows, newest first. `older` has the arguments that give the next page, if there is one.
+
+    Paging from a row, and not by an offset, keeps the last page as quick as the first.
+    """
 
     rows: Sequence[_RowT]
-    older: int | None
+    older: Mapping[str, Any] | None
 
 
 @dataclass(frozen=True)
@@ -35,26 +39,42 @@ class ListedSignOff:
 
 
 def series_page(
-    connection: Connection, state: SeriesState | None, search: str, before: int | None
+    connection: Connection,
+    state: SeriesState | None,
+    search: str,
+    before: int | None = None,
+    at: float = 0,
 ) -> Page[SeriesRow]:
-    """Return the series numbered below `before` that are in `state` and mention every word."""
+    """Return the series that are in `state` and mention every word, the last received first.
+
+    The page begins after the place that series `before` had when it was received `at`.
+    """
+    columns = tables.series.c
     query = select(tables.series)
-    for word in search.replace("^", " ").split()[:_MAX_SEARCH_WORDS]:
-        query = query.where(_mentions(word))
+    for word in search.replace("^", " ").replace(",", " ").split()[:_MAX_SEARCH_WORDS]:
+        query = query.where(_mentions(connection, word))
     if state:
-        query = query.where(tables.series.c.state == state)
-    rows = series.read_rows(connection, _one_page(query, tables.series.c.id, before))
+        query = query.where(columns.state == state)
+    if before:
+        query = query.where(tuple_(columns.received_at, columns.id) < (at, before))
+    query = query.order_by(columns.received_at.desc(), columns.id.desc())
+    rows = series.read_rows(connection, query.limit(PAGE_SIZE + 1))
     if len(rows) <= PAGE_SIZE:
         return Page(rows, None)
-    return Page(rows[:PAGE_SIZE], rows[PAGE_SIZE - 1].id)
+    last = rows[PAGE_SIZE - 1]
+    return Page(rows[:PAGE_SIZE], {"before": last.id, "at": last.received_at})
 
 
 def sign_offs_page(connection: Connection, before: int | None) -> Page[ListedSignOff]:
     """Return the sign-offs numbered below `before`."""
-    listed = _read_sign_offs(connection, _one_page(_sign_offs(), tables.submissions.c.id, before))
+    number = tables.submissions.c.id
+    query = _sign_offs()
+    if before:
+        query = query.where(number < before)
+    listed = _read_sign_offs(connection, query.order_by(number.desc()).limit(PAGE_SIZE + 1))
     if len(listed) <= PAGE_SIZE:
         return Page(listed, None)
-    return Page(listed[:PAGE_SIZE], listed[PAGE_SIZE - 1].row.id)
+    return Page(listed[:PAGE_SIZE], {"before": listed[PAGE_SIZE - 1].row.id})
 
 
 def all_sign_offs(connection: Connection, patient_id: str | None) -> list[ListedSignOff]:
@@ -82,23 +102,8 @@ def _read_sign_offs(connection: Connection, query: Select[Any]) -> list[ListedSi
     return listed
 
 
-def _one_page(query: Select[Any], number: ColumnElement[int], before: int | None) -> Select[Any]:
-    """Limit a query to a page and one row more, which shows whether another page follows."""
-    # Paging by number, and not by offset, keeps the last page as quick as the first.
-    if before:
-        query = query.where(number < before)
-    return query.order_by(number.desc()).limit(PAGE_SIZE + 1)
-
-
-def _mentions(word: str) -> ColumnElement[bool]:
-    columns = tables.series.c
-    spellings = {word}
-    # SQLite folds the case of ASCII letters only.
-    if not word.isascii():
-        spellings |= {word.lower(), word.upper()}
-    name = type_coerce(columns.patient, JSON)["name"].as_string()
-    conditions = [columns.uid == word]
-    for text in columns.patient_id, columns.description, name:
-        for spelling in spellings:
-            conditions.append(text.icontains(spelling, autoescape=True))
-    return or_(*conditions)
+def _mentions(connection: Connection, word: str) -> ColumnElement[bool]:
+    number = series.id_of_uid(connection, word)
+    if number:
+        return tables.series.c.id == number
+    return tables.series.c.search_text.contains(fold(word), autoescape=True)

@@ -10,6 +10,7 @@ from dicomnode.rules.lifecycle import DeliveryState
 from dicomnode.rules.routing import ResultKind, RouteOutput
 from dicomnode.store import tables
 from dicomnode.store.spool import Spool
+from inference.anatomy.findings import Finding
 from inference.model.author import Author
 
 _results = tables.results
@@ -35,6 +36,8 @@ class ResultRow:
     kind: ResultKind
     authors: Mapping[str, Author]
     wanted: bool
+    messages: Sequence[Finding | str] | None
+    sign_off_id: int | None
 
     @property
     def output(self) -> RouteOutput:
@@ -63,6 +66,8 @@ class Draft:
     label: str
     full_label: str
     authors: Mapping[str, Author]
+    messages: Sequence[Finding | str]
+    sign_off_id: int | None
     file: bytes = field(repr=False)
 
 
@@ -84,6 +89,8 @@ def add_drafts(
             uid=draft.uid,
             label=draft.label,
             authors=draft.authors,
+            messages=draft.messages,
+            sign_off_id=draft.sign_off_id,
         )
         connection.execute(insert)
 

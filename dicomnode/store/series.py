@@ -11,6 +11,7 @@ from dicomnode.rules.lifecycle import INITIAL_STATE, TRANSITIONS, SeriesEvent, S
 from dicomnode.rules.sign_off import CtScan
 from dicomnode.store import results, tables
 from dicomnode.store.columns import OrganSummary
+from dicomnode.store.search import search_text
 from inference.anatomy.findings import Finding
 from inference.errors import Code, Refusal
 
@@ -38,6 +39,7 @@ class SeriesRow:
     state: SeriesState
     code: Code | None
     reason: str | None
+    forceable: bool
     revision: int
     job_pending: bool
     forced: bool
@@ -50,6 +52,7 @@ class SeriesRow:
     route: str | None
     sign_off_id: int | None
     pass_through: bool
+    search_text: str
 
     @property
     def findings(self) -> list[Finding]:
@@ -95,6 +98,7 @@ class SeriesChanges(TypedDict, total=False):
     route: str | None
     sign_off_id: int | None
     pass_through: bool
+    search_text: str
 
 
 class IllegalTransition(RuntimeError):
@@ -107,8 +111,7 @@ def create(
     uid: str,
     modality: str,
     description: str,
-    patient_id: str,
-    issuer: str,
+    patient: Patient,
     sender: str,
     received_at: float,
 ) -> SeriesRow:
@@ -117,8 +120,10 @@ def create(
         uid=uid,
         modality=modality,
         description=description,
-        patient_id=patient_id,
-        issuer=issuer,
+        patient_id=patient.id,
+        issuer=patient.issuer,
+        patient=patient,
+        search_text=search_text(patient.id, patient.name, description),
         sender=sender,
         received_at=received_at,
         state=INITIAL_STATE,
@@ -132,17 +137,19 @@ def transition(
     event: SeriesEvent,
     code: Code | None = None,
     reason: str | None = None,
+    *,
+    forceable: bool = True,
     **changes: Unpack[SeriesChanges],
 ) -> SeriesRow:
     """Apply an event to a series, and return the changed row.
 
-    `code` and `reason` explain the new state, and replace those of the old one.
+    `code`, `reason` and `forceable` explain the new state, and replace those of the old one.
     """
     rule = TRANSITIONS[event]
     statement = (
         _series.update()
         .where(_series.c.id == series_id, _series.c.state.in_(rule.sources))
-        .values(state=rule.target, code=code, reason=reason, **changes)
+        .values(state=rule.target, code=code, reason=reason, forceable=forceable, **changes)
     )
     if rule.voids_work:
         statement = statement.values(revision=_series.c.revision + 1)
@@ -156,6 +163,12 @@ def transition(
 def update(connection: Connection, series_id: int, **changes: Unpack[SeriesChanges]) -> None:
     """Change columns of a series other than its state."""
     connection.execute(_series.update().where(_series.c.id == series_id).values(**changes))
+
+
+def set_patient(connection: Connection, row: SeriesRow, patient: Patient) -> None:
+    """Record what a series' files state of its patient, and let a search find that."""
+    text = search_text(row.patient_id, patient.name, row.description)
+    update(connection, row.id, patient=patient, search_text=text)
 
 
 def mark_job_pending(connection: Connection, series_id: int) -> bool:
@@ -222,6 +235,21 @@ def of_patient(connection: Connection, patient_id: str) -> list[SeriesRow]:
     """Return every series under a patient ID, oldest first."""
     query = select(_series).where(_series.c.patient_id == patient_id)
     return read_rows(connection, query.order_by(_series.c.id))
+
+
+def without_patient(connection: Connection, states: Collection[SeriesState]) -> list[SeriesRow]:
+    """Return the series in one of `states` of whose patient only the ID is on record."""
+    query = select(_series).where(_series.c.state.in_(states), _series.c.patient.is_(None))
+    return read_rows(connection, query)
+
+
+def other_patient_ids(connection: Connection, row: SeriesRow) -> Sequence[str]:
+    """Return the IDs that instances of a series state, other than the one it is filed under."""
+    others = tables.other_patients.c
+    query = select(others.patient_id).where(
+        others.series_id == row.id, others.patient_id != row.patient_id
+    )
+    return connection.scalars(query.distinct().order_by(others.patient_id)).all()
 
 
 def naming_patient(connection: Connection, patient_id: str) -> list[tuple[int, str]]:

@@ -23,6 +23,14 @@ class SignOff:
     scan: CtScan
 
 
+@dataclass(frozen=True)
+class ModelChoice:
+    """The sign-off that is to serve a scan. Without one, `why_not` is for a planner who may ask."""
+
+    sign_off: int | None = None
+    why_not: str = ""
+
+
 def decisions(
     connection: Connection, patient_id: str
 ) -> list[tuple[SignOffDecision, SubmissionRow]]:
@@ -52,6 +60,19 @@ def current(connection: Connection, patient_id: str) -> list[SignOff]:
     """Return each signed-off CT's latest sign-off, oldest first. Only these ever serve."""
     every = in_force(connection, patient_id)
     return [sign_off for sign_off in every if sign_off.row.status is SignOffStatus.CURRENT]
+
+
+def choose_model(connection: Connection, scan: CtScan, window_days: int) -> ModelChoice:
+    """Choose the latest current sign-off that fits. No older one stands in if that is held."""
+    numbers = {one.scan: one.row.id for one in current(connection, scan.patient.id)}
+    prior, why_not = choose_prior_scan(scan, list(numbers), window_days)
+    if prior:
+        return ModelChoice(numbers[prior])
+    for decision, row in decisions(connection, scan.patient.id):
+        is_waiting = decision.status is SignOffStatus.NO_CT
+        if is_waiting and decision.record.patient.agrees_with(scan.patient):
+            return ModelChoice(None, f"sign-off {row.id} is {SignOffStatus.NO_CT}")
+    return ModelChoice(None, why_not)
 
 
 def history_of(connection: Connection, number: int, window_days: int) -> list[SignOff]:

@@ -6,6 +6,7 @@ from sqlalchemy import (
     Column,
     Double,
     ForeignKey,
+    Index,
     Integer,
     MetaData,
     Table,
@@ -39,17 +40,20 @@ series = Table(
     Column("description", Text, nullable=False),
     Column("patient_id", Text, nullable=False, index=True),
     Column("issuer", Text, nullable=False, default=""),
-    # These three are set once the series has been read as a CT.
+    # As its first instance states it, until the series has been read as a CT.
     Column("patient", PatientColumn),
+    # These two are set once it has been.
     Column("frame_uid", Text),
     Column("scanned", Text),
     Column("sender", Text, nullable=False),
-    Column("received_at", Double, nullable=False, index=True),
+    Column("received_at", Double, nullable=False),
     Column("instances", Integer, nullable=False, default=0),
-    # Only `series.transition` changes these four.
-    Column("state", EnumColumn(SeriesState), nullable=False, index=True),
+    # Only `series.transition` changes these five.
+    Column("state", EnumColumn(SeriesState), nullable=False),
     Column("code", EnumColumn(Code)),
     Column("reason", Text),
+    # False if it was stopped by a fault that no operator can overrule.
+    Column("forceable", Boolean, nullable=False, server_default=true()),
     # Rises whenever work in progress becomes void.
     Column("revision", Integer, nullable=False, default=0),
     Column("job_pending", Boolean, nullable=False, default=False),
@@ -65,6 +69,10 @@ series = Table(
     Column("sign_off_id", Integer),
     # Its routes ask for no contours, so it cannot be signed off.
     Column("pass_through", Boolean, nullable=False, server_default=false()),
+    # See `store.search`. It is in the index, so that a search need not read the rows.
+    Column("search_text", Text, nullable=False, server_default=""),
+    Index("ix_series_by_time", "received_at", "id", "search_text"),
+    Index("ix_series_by_state", "state", "received_at", "id"),
     # The number names the series' folder, so it must never be used twice.
     sqlite_autoincrement=True,
 )
@@ -120,9 +128,13 @@ results = Table(
     Column("problem", Text),
     Column("delivered_at", Double),
     Column("kind", EnumColumn(ResultKind), nullable=False, server_default="rtstruct"),
+    # Who drew each organ, or failed to.
     Column("authors", AuthorsColumn, nullable=False, server_default="{}"),
     # False once it is cancelled and the series' routes no longer name its destination.
     Column("wanted", Boolean, nullable=False, server_default=true()),
+    # Its findings and notes, and the sign-off that was chosen to serve it. 0.1.0 kept neither.
+    Column("messages", MessagesColumn),
+    Column("sign_off_id", Integer),
     sqlite_autoincrement=True,
 )
 

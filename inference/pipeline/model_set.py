@@ -67,6 +67,10 @@ class ModelSet:
             return None
         return self._owners[organ].manifest.digest
 
+    def author_of(self, organ: str) -> Author:
+        """Return the model that an organ is left to."""
+        return Author(_name(self._owners[organ]))
+
     def segment(self, volume: Volume) -> Result:
         """Contour a scan. The first model decides whether it is refused."""
         with prepare_scan(volume) as prepared:
@@ -89,7 +93,7 @@ class ModelSet:
             masks=masks,
             findings=tuple(dict.fromkeys(findings + body.findings)),
             clearance_mm=min(part.clearance_mm for part in parts),
-            authors={organ: Author(_name(self._owners[organ])) for organ in masks},
+            authors={organ: self.author_of(organ) for organ in masks},
             remarks=remarks,
             offset_hu=parts[0].offset_hu,
         )

@@ -11,6 +11,8 @@ from pydicom import dcmread
 from typer.testing import CliRunner
 
 from dicomnode import cli
+from dicomnode.admin.unnamed_series import name_patients
+from dicomnode.store.listing import series_page
 from dicomnode.web.users import Users
 from finetune.adapt.folders import adaptation_digest_v1
 from finetune.train.plan import Overrides
@@ -62,7 +64,13 @@ def assert_records_are_shown_as_they_were(node, site):
         assert shown_now(node, command) == shown_then(site, command)
     monitored = shown_now(node, "monitor", "--days", 36500)
     for table, rows in shown_then(site, "monitor").items():
-        assert rows and without_times(monitored[table]) == without_times(rows)
+        for old, new in zip(without_times(rows), without_times(monitored[table]), strict=True):
+            if old.get("model", "").startswith("tiny"):
+                # As the changelog says, the sign-off with swapped sides no longer counts.
+                assert (old["sign_offs"], new["sign_offs"]) == (3, 2)
+            else:
+                assert old.items() <= new.items()
+    assert monitored["organs"][0]["mean_dice"] == 0.934 and monitored["drifts"]
     then, now = shown_then(site, "patients list"), shown_now(node, "patients list")
     for old, new in zip(then[:2], now[:2], strict=True):
         assert old.items() <= new.items()
@@ -98,6 +106,15 @@ def test_the_data_folder_is_shown_as_it_was(site):
     assert_records_are_shown_as_they_were(node, site)
     then = without_times(shown_then(site, "jobs list"))
     assert without_times(shown_now(node, "jobs list")) == then
+
+
+def test_its_series_are_found_by_name_even_if_they_were_held(site):
+    node = DirectNode.of_existing(site)
+    name_patients(node.queue, node.receiver.spool)
+    name = dcmread(next((site / "missing-slice").iterdir())).PatientName
+    with node.queue.database.connect() as connection:
+        found = series_page(connection, None, f"{name.family_name}, {name.given_name}").rows
+    assert {"holed", "cut"} <= {row.description for row in found}
 
 
 def test_a_node_resumes_the_pending_jobs(site):

@@ -21,7 +21,7 @@ def check_for_drift(queue: JobQueue, settings: MonitoringSettings) -> None:
     last_alarm_at = {trend_of(alarm): alarm.at for alarm in known}
     alarms = []
     is_news = False
-    for trend, every_point in trends(rows).items():
+    for trend, every_point in trends(rows, settings.tolerance_mm).items():
         points = [point for point in every_point if point.at > last_alarm_at.get(trend, 0)]
         drift = find_drift([point.edited_percent for point in points], settings.drift_threshold)
         if drift is None:

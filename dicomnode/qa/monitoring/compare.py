@@ -5,7 +5,7 @@ from datetime import datetime
 import structlog
 
 from dicomnode.config import Config
-from dicomnode.dicom.rtstruct.read import read_structure_set
+from dicomnode.dicom.rtstruct.read import Roi, read_structure_set
 from dicomnode.jobs.sent_names import configured_renames, read_sent_sets, sent_renames
 from dicomnode.qa.monitoring.alerts import check_for_drift
 from dicomnode.qa.monitoring.edits import measure_edits, read_sent
@@ -22,8 +22,10 @@ from dicomnode.store.series import SeriesRow
 from dicomnode.store.spool import Spool
 from dicomnode.store.stored_ct import read_stack
 from dicomnode.store.submissions import SubmissionRow
+from inference.anatomy.findings import Finding
 from inference.anatomy.names import read_name_map
 from inference.errors import Code, Refusal
+from inference.model.author import Author
 
 log = structlog.get_logger()
 
@@ -31,7 +33,8 @@ log = structlog.get_logger()
 def compare(config: Config, queue: JobQueue, number: int) -> None:
     """Run the compare job for a sign-off.
 
-    It is safe to run twice, and in any order: only a CT's current sign-off keeps its figures.
+    It is safe to run twice, and in any order: only a CT's current sign-off keeps its figures, and
+    only once the check job has found that its contours are plausible.
     """
     with queue.database.connect() as connection:
         row = submissions.find(connection, number)
@@ -78,6 +81,8 @@ def _is_due(connection: Connection, number: int) -> bool:
     row = submissions.find(connection, number)
     if row is None or row.status is not SignOffStatus.CURRENT:
         return False
+    if row.inputs_hash is None or row.is_implausible:
+        return False
     return not comparisons.of_sign_off(connection, number)
 
 
@@ -96,27 +101,36 @@ def _measure(
     signed = match_rois(rois, names)
 
     sent = read_sent(spool.result(result.uid), names)
-    flagged = {finding.organ for finding in ct.findings}
-    missed = {
-        match.organ for match in signed if match.organ and match.organ in flagged
-    } - sent.keys()
-    has_adapted_organs = any(author.is_patient_model for author in result.authors.values())
+    messages = ct.messages if result.messages is None else result.messages
+    flagged = {message.organ for message in messages if isinstance(message, Finding)}
+    missed = {match.organ for match in signed if match.organ and match.organ in flagged}
+    authors = {organ: _author_of(organ, sent.get(organ), result) for organ in {*sent, *missed}}
     for organ in list(sent):
-        author = result.authors.get(organ)
-        may_be_adapted = author.is_patient_model if author else has_adapted_organs
         # A patient's own model draws whatever was signed off, under a name that may be anyone's.
-        if may_be_adapted and not names.organ(organ):
+        if authors[organ].is_patient_model and not names.organ(organ):
             del sent[organ]
+            missed.discard(organ)
 
-    first_author = next(iter(result.authors.values()))
     rows = []
     for organ, figures in measure_edits(
         sent, signed, missed, geometry, config.monitoring.tolerance_mm
     ):
-        author = result.authors.get(organ, first_author)
-        model = ADAPTED if author.is_patient_model else author.model
+        model = ADAPTED if authors[organ].is_patient_model else authors[organ].model
         rows.append(ComparisonRow(row.id, ct.id, row.received_at, model, organ, figures))
     return rows
+
+
+def _author_of(organ: str, roi: Roi | None, result: ResultRow) -> Author:
+    """Return the model that drew an organ of a result as `roi`, or that failed to draw it."""
+    authors = list(result.authors.values())
+    # The ROI knows best: the name map may call it another organ today than it did then.
+    for author in authors:
+        if roi and roi.generation == str(author):
+            return author
+    if organ in result.authors:
+        return result.authors[organ]
+    # Version 0.1.0 kept no author for a missed organ.
+    return next((author for author in authors if author.is_patient_model), authors[0])
 
 
 def _result_that_was_edited(

@@ -27,7 +27,7 @@ def read_sent(path: Path, names: NameMap) -> dict[str, Roi]:
 
     The body, targets, and a template's derived and empty structures are left out.
     """
-    sent = {}
+    sent: dict[str, Roi] = {}
     for match in match_rois(read_structure_set(path).rois, names):
         if match.roi.generation == DERIVED or not match.roi.contours_mm:
             continue
@@ -35,7 +35,8 @@ def read_sent(path: Path, names: NameMap) -> dict[str, Roi]:
         organ = organ_with_code(match.roi.fma_id) or match.organ
         is_target = match.kind is RoiKind.TARGET or match.roi.interpreted_type in TARGET_TYPES
         if not is_target and organ not in (BODY, "External"):
-            sent[organ or plain_name(match.roi.name)] = match.roi
+            # A template may send an organ a second time, under another name.
+            sent.setdefault(organ or plain_name(match.roi.name), match.roi)
     return sent
 
 
@@ -46,18 +47,26 @@ def measure_edits(
     geometry: Geometry,
     tolerance_mm: float,
 ) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yield each organ's figures. `missed` are those that the node failed to draw."""
+    """Yield each organ's figures. Those of `missed` that were not sent count as missed.
+
+    Of several ROIs with an equal claim to an organ, the most edited counts: the others are copies
+    that nobody worked on.
+    """
     for organ in sorted({*sent, *missed}):
         ours = sent.get(organ)
-        theirs = _counterparts(organ, ours, signed)
-        if len(theirs) > 1:
-            continue
-        final = fill(theirs[0].contours_mm, geometry) if theirs else None
-        if final:
-            drawn = fill(ours.contours_mm, geometry) if ours else None
-            yield organ, _figures(final, drawn, geometry, tolerance_mm)
+        drawn = fill(ours.contours_mm, geometry) if ours else None
+        measured = []
+        for theirs in _counterparts(organ, ours, signed):
+            final = fill(theirs.contours_mm, geometry)
+            if final:
+                measured.append(_figures(final, drawn, geometry, tolerance_mm))
+        if measured:
+            figures = max(measured, key=lambda one: (one["edited_percent"], -one["dice"]))
         elif ours:
-            yield organ, {"outcome": EditOutcome.REMOVED}
+            figures = {"outcome": EditOutcome.REMOVED}
+        else:
+            continue
+        yield organ, figures | {"tolerance_mm": tolerance_mm}
 
 
 def _counterparts(organ: str, ours: Roi | None, signed: Sequence[RoiMatch]) -> list[Roi]:

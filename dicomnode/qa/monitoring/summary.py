@@ -1,4 +1,7 @@
-"""Tables of the comparisons of a period: by organ and model, and by month."""
+"""Tables of the comparisons of a period: by organ and model, and by month.
+
+Figures that were measured with different tolerances never share a row.
+"""
 
 import time
 from collections import Counter, defaultdict
@@ -8,7 +11,7 @@ from statistics import fmean, median
 from typing import Any
 
 from dicomnode.qa import ALL_ORGANS
-from dicomnode.qa.monitoring.trends import EditOutcome
+from dicomnode.qa.monitoring.trends import EditOutcome, for_means
 from dicomnode.store.comparisons import ComparisonRow
 
 
@@ -20,13 +23,13 @@ def start_of(days: int) -> float:
 def by_organ(rows: Sequence[ComparisonRow]) -> list[dict[str, Any]]:
     """Return a row for each model and organ, and one for each model's total."""
     table = _table(rows, "organ", lambda row: row.organ)
-    table += _table(rows, "organ", lambda _: ALL_ORGANS)
-    return sorted(table, key=lambda row: row["model"])
+    table += _table(for_means(rows), "organ", lambda _: ALL_ORGANS)
+    return sorted(table, key=lambda row: (row["model"], row["tolerance_mm"] or 0))
 
 
 def by_month(rows: Sequence[ComparisonRow]) -> list[dict[str, Any]]:
     """Return a row for each month and model."""
-    return _table(rows, "month", lambda row: date.fromtimestamp(row.at).isoformat()[:7])
+    return _table(for_means(rows), "month", lambda row: date.fromtimestamp(row.at).isoformat()[:7])
 
 
 def _table(
@@ -34,10 +37,10 @@ def _table(
 ) -> list[dict[str, Any]]:
     groups = defaultdict(list)
     for row in rows:
-        groups[key(row), row.model].append(row)
+        groups[key(row), row.model, row.tolerance_mm or 0].append(row)
     table = []
-    for value, model in sorted(groups):
-        table.append({"model": model, heading: value, **_figures(groups[value, model])})
+    for (value, model, _), group in sorted(groups.items()):
+        table.append({"model": model, heading: value, **_figures(group)})
     return table
 
 
@@ -56,4 +59,5 @@ def _figures(rows: Sequence[ComparisonRow]) -> dict[str, Any]:
         "median_edited_percent": summarise(median, "edited_percent", 1),
         "mean_dice": summarise(fmean, "dice", 3),
         "mean_added_path_mm": summarise(fmean, "added_path_length_mm", 0),
+        "tolerance_mm": rows[0].tolerance_mm,
     }

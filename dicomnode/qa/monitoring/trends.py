@@ -50,13 +50,26 @@ class TrendPoint:
     edited_percent: float
 
 
-def trends(rows: Sequence[ComparisonRow]) -> dict[Trend, list[TrendPoint]]:
-    """Return the points of each trend, oldest first. The means of all organs come first."""
+def for_means(rows: Sequence[ComparisonRow]) -> list[ComparisonRow]:
+    """Return the rows that count in a mean over organs.
+
+    On an adapted scan the general model draws only the few organs that are left. Their mean says
+    nothing of how it draws a whole scan.
+    """
+    adapted = {row.sign_off_id for row in rows if row.model == ADAPTED}
+    return [row for row in rows if row.model == ADAPTED or row.sign_off_id not in adapted]
+
+
+def trends(
+    rows: Sequence[ComparisonRow], tolerance_mm: float | None
+) -> dict[Trend, list[TrendPoint]]:
+    """Return the points of each trend at one tolerance, oldest first. The means come first."""
+    rows = [row for row in rows if row.tolerance_mm == tolerance_mm]
+    entries = [(None, row) for row in for_means(rows)] + [(row.organ, row) for row in rows]
     groups: dict[Trend, dict[int, list[ComparisonRow]]] = defaultdict(lambda: defaultdict(list))
-    for row in rows:
+    for organ, row in entries:
         if row.figures["outcome"] != EditOutcome.REMOVED:
-            for organ in None, row.organ:
-                groups[Trend(organ, row.model == ADAPTED)][row.sign_off_id].append(row)
+            groups[Trend(organ, row.model == ADAPTED)][row.sign_off_id].append(row)
     points = {}
     for trend in sorted(groups, key=lambda trend: (trend.organ or "", trend.adapted)):
         points[trend] = [_point(of_sign_off) for of_sign_off in groups[trend].values()]

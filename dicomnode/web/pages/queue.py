@@ -24,13 +24,14 @@ def front(
     state: SeriesState | None = None,
     search: str = "",
     before: Before = None,
+    at: Annotated[float, Query(allow_inf_nan=False)] = 0,
 ) -> Response:
     """Show the node's health and a page of series."""
     if search and search not in session.searches:
         raise HTTPException(404, "That search ended with its session. Search again.")
     words = session.searches.get(search, "")
     with site.database.connect() as connection:
-        page = series_page(connection, state, words, before)
+        page = series_page(connection, state, words, before, at)
     filters = {"state": state, "search": search}
     return render(
         request,

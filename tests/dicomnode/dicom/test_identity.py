@@ -16,6 +16,8 @@ def test_no_file_is_taken_for_one_of_the_series_or_patient_before_it(tmp_path):
         "SeriesInstanceUID": ["1.2.3", "1.2.34"],
         "PatientID": ["A", "Zoë"],
         "IssuerOfPatientID": ["", "B"],
+        "PatientName": ["Smith^Jo", ""],
+        "PatientBirthDate": ["", "19500131"],
         "SpecificCharacterSet": ["ISO_IR 100", "ISO_IR 192"],
         "PatientComments": ["", "x" * 40_000],
     }
@@ -33,5 +35,8 @@ def test_no_file_is_taken_for_one_of_the_series_or_patient_before_it(tmp_path):
             "Not a patient",
             one.PatientID,
             one.IssuerOfPatientID,
+            one.PatientBirthDate,
+            one.PatientSex,
+            str(one.PatientName),
         )
         assert reader.read(tmp_path / "ct") == SeriesIdentity(*expected)

@@ -146,6 +146,28 @@ def test_sides_that_are_swapped_under_any_name_are_held_and_replace_the_sign_off
     assert [notice.kind for notice in node.notices()] == ["sign-off held"] * 2
 
 
+def monitored(node):
+    return json.loads(node.command("monitor", "--json"))["organs"]
+
+
+def test_monitoring_leaves_out_a_held_sign_off_and_blames_the_model_that_missed_an_organ(
+    node, first, replan, organs, monkeypatch
+):
+    node.answer(first)
+    node.receive([approved(node, first, organs | {"Parotid_L": organs["Parotid_R"]})], "TPS")
+    node.work(Job.REVIEW, Job.COMPARE)
+    node.work()
+    assert node.states() == ["held"] and not monitored(node)
+
+    node.send([approved(node, first, organs)], "TPS")
+    with monkeypatch.context() as patch:
+        patch.setattr("inference.patient.model.misplaced_by_side", lambda *_: ["Parotid_L"])
+        assert "Parotid_L" not in rois(node.answer(replan))
+    node.send([approved(node, replan, organs)], "TPS")
+    missed = [(row["organ"], row["model"]) for row in monitored(node) if row["missed"]]
+    assert missed == [("Parotid_L", "adapted"), ("All organs", "adapted")]
+
+
 def test_the_nodes_own_name_for_an_organ_comes_back_as_that_organ(
     node, head, first, replan, organs
 ):
@@ -155,8 +177,7 @@ def test_the_nodes_own_name_for_an_organ_comes_back_as_that_organ(
     result = node.answer(replan, called="RENAMED")
     assert result.StructureSetLabel == "Adapted" and "Parotid_L" not in rois(result)
     assert dice(masks_of(result, head.geometry)["Gland 1"], edited) > 0.95
-    compared = json.loads(node.command("monitor", "--json"))["organs"]
-    assert [row["edited"] for row in compared if row["organ"] == "Parotid_L"] == [1]
+    assert [row["edited"] for row in monitored(node) if row["organ"] == "Parotid_L"] == [1]
 
 
 def test_anatomy_is_carried_and_the_result_lists_what_is_not(

@@ -1,34 +1,71 @@
+import time
+
 import pytest
 
 from benchmarks.web import simulated_series
 from dicomnode.dicom.patient import Patient
-from dicomnode.store import database, tables
+from dicomnode.store import database, series, tables
 from dicomnode.store.listing import series_page
 
 
-@pytest.fixture
-def connection(tmp_path):
-    database.migrate(engine := database.open_sqlite(tmp_path / "series.sqlite"))
+@pytest.fixture(scope="module")
+def engine(tmp_path_factory):
+    database.migrate(engine := database.open_sqlite(tmp_path_factory.mktemp("list") / "db"))
     rows = list(simulated_series(120))
-    rows[6] |= {
-        "state": "held",
-        "patient": Patient("", "", "MÜLLER^Anna", "", ""),
-        "description": "50% iodine",
-    }
+    rows[6] |= {"state": "held", "description": "50% iodine"}
+    # A page ends among these.
+    for row in rows[60:80]:
+        row["received_at"] = rows[60]["received_at"]
     with engine.begin() as connection:
         connection.execute(tables.series.insert(), rows)
+    return engine
+
+
+@pytest.fixture
+def connection(engine):
+    """What a test changes is rolled back."""
+    with engine.connect() as connection:
         yield connection
 
 
-def test_pages_show_every_series_once_newest_first(connection):
-    pages = [series_page(connection, None, "", None)]
+def found(connection, words):
+    return [row.id for row in series_page(connection, None, words).rows]
+
+
+def name_series_7(connection, name):
+    series.set_patient(connection, series.get(connection, 7), Patient("S6", "", name, "", ""))
+
+
+def test_pages_show_every_series_once_and_the_last_received_first(connection):
+    series.update(connection, 1, received_at=time.time())
+    pages = [series_page(connection, None, "")]
     while pages[-1].older:
-        pages.append(series_page(connection, None, "", pages[-1].older))
-    assert [row.id for page in pages for row in page.rows] == list(range(120, 0, -1))
-    assert [row.id for row in series_page(connection, "held", "", None).rows] == [7]
+        pages.append(series_page(connection, None, "", **pages[-1].older))
+    assert [row.id for page in pages for row in page.rows] == [1, *range(120, 1, -1)]
+    assert [row.id for row in series_page(connection, "held", "").rows] == [7]
 
 
-def test_a_search_needs_every_word_in_any_case_and_has_no_wildcards(connection):
+def test_a_search_needs_every_word_and_has_no_wildcards(connection):
+    name_series_7(connection, "MÜLLER^Anna")
     for words in "anna müller", "Müller^Anna", "%", "s6 IODINE", f"2.25.{6:039}":
-        assert [row.id for row in series_page(connection, None, words, None).rows] == [7]
-    assert not series_page(connection, None, "anna nobody", None).rows
+        assert found(connection, words) == [7]
+    assert not found(connection, "anna nobody") and not found(connection, "m_ller")
+
+
+@pytest.mark.parametrize(
+    ("name", "typed"),
+    [
+        ("Smith^Jane^M.", ["Smith, Jane", "smith,jane m", "Jane M. Smith"]),
+        ("Núñez-García^JOSÉ", ["nunez garcia", "NÚÑEZ-GARCÍA, josé", "Jose\u0301"]),
+        ("MULLER LANG^Jo", ["Müller-Lang"]),
+        ("Weiß^Søren^Łukasz", ["WEISS soren lukasz"]),
+        ("IŞIK^İpek", ["\u0131\u015f\u0131k ipek", "isik"]),
+        ("O'Brien^Pat", ["O\u2019Brien", "obrien"]),
+        ("Παπαδόπουλος^Νίκος", ["ΠΑΠΑΔΟΠΟΥΛΟΣ"]),
+        ("ИВАНОВ^Пётр", ["Иванов, Петр"]),
+        ("Yamada^Tarou=山田^太郎=ﾔﾏﾀﾞ", ["山田, 太郎", "ヤマダ"]),
+    ],
+)
+def test_a_name_is_found_as_people_type_it(connection, name, typed):
+    name_series_7(connection, name)
+    assert [found(connection, words) for words in typed] == [[7]] * len(typed)

@@ -2,6 +2,7 @@ import dataclasses
 
 import pytest
 
+from dicomnode.dicom.patient import Patient
 from dicomnode.rules.lifecycle import SeriesEvent
 from dicomnode.store import series, tables
 from dicomnode.store.audit import AuditRow
@@ -26,8 +27,8 @@ def connection(tmp_path):
 
 @pytest.fixture
 def row(connection):
-    names = dict.fromkeys(("uid", "modality", "description", "patient_id", "issuer", "sender"), "x")
-    return series.create(connection, **names, received_at=0)
+    names = dict.fromkeys(("uid", "modality", "description", "sender"), "x")
+    return series.create(connection, **names, patient=Patient("x", "", "", "", ""), received_at=0)
 
 
 def test_an_event_that_the_state_forbids_changes_nothing(connection, row):

@@ -1,6 +1,7 @@
 """The compare job on a data folder laid out by hand. All edits here are simulated."""
 
 import time
+from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -12,7 +13,9 @@ from dicomnode.dicom.rtstruct.style import RoiStyle
 from dicomnode.qa.monitoring import summary
 from dicomnode.qa.monitoring.alerts import check_for_drift
 from dicomnode.qa.monitoring.compare import compare
+from dicomnode.qa.monitoring.trends import trends
 from dicomnode.store import comparisons, database, submissions, tables
+from dicomnode.store.comparisons import ComparisonRow
 from dicomnode.store.queue import JobQueue, prepare_database
 from dicomnode.store.spool import Spool
 from inference.anatomy.findings import Finding, Problem
@@ -63,6 +66,7 @@ class Site:
         file = structure_set(self.spool.folder(2) / f"{time.time_ns()}.dcm", self.stack, masks).name
         row = {"series_id": 2, "file": file, "sender": "TPS", "direct": True, "patient_id": "P1"}
         row |= {"status": "current", "ct_id": 1, "received_at": received_at or time.time()}
+        row["inputs_hash"] = "checked"
         return self.add(tables.submissions, **row)
 
     def stand(self, number, status):
@@ -136,13 +140,54 @@ def test_a_later_result_or_a_damaged_file_gives_no_figures_and_no_error(site):
     assert site.read(tables.audit.c.event) == ["not compared"]
 
 
+def edited_by(percent, tolerance_mm=2):
+    return {"outcome": "edited", "edited_percent": percent, "tolerance_mm": tolerance_mm}
+
+
+def test_of_two_spellings_of_an_organ_the_edited_one_counts(site):
+    site.send({"Brainstem": STEM, "Parotid_L": LEFT})
+    signed = {"Brainstem": STEM, "Brain Stem": LONG_STEM, "Lt Parotid": STEM, "Parotid Left": LEFT}
+    outcomes = {row.organ: row.figures["outcome"] for row in site.compared(site.sign(signed))}
+    assert outcomes == {"Brainstem": "edited", "Parotid_L": "edited"}
+
+
+def test_an_adapted_scan_has_no_general_mean():
+    drawn = [(1, "net", "Lips", 10), (1, "net", "Larynx", 20)]
+    drawn += [(2, "net", "Lips", 90), (2, "adapted", "Larynx", 2)]
+    rows = [
+        ComparisonRow(number, number, number, model, organ, edited_by(percent))
+        for number, model, organ, percent in drawn
+    ]
+    points = {
+        str(trend): [point.edited_percent for point in own]
+        for trend, own in trends(rows, 2).items()
+    }
+    assert (points["All organs"], points["All organs, adapted"]) == ([15], [2])
+    assert points["Lips"] == [10, 90]
+    for table in summary.by_month(rows), summary.by_organ(rows):
+        totals = [row for row in table if row.get("organ", "All organs") == "All organs"]
+        assert [row["mean_edited_percent"] for row in totals] == [2, 15]
+
+
+def test_a_new_tolerance_is_no_drift_and_gets_rows_of_its_own(site):
+    rows = []
+    for number in range(100):
+        figures = edited_by(30 + number % 7, 1) if number < 60 else edited_by(number % 7)
+        rows.append(asdict(ComparisonRow(number, 1, number + 1, "m", "Lips", figures)))
+    with site.queue.transaction() as connection:
+        connection.execute(tables.comparisons.insert(), rows)
+    table = summary.by_month(site.compared(site.sign(ORGANS)))
+    assert [(row["tolerance_mm"], row["sign_offs"]) for row in table] == [(1, 60), (2, 40)]
+    assert not site.read(tables.drift_alarms.c.id)
+
+
 def test_a_drift_that_spreads_over_organs_sends_one_alert(site):
     chance = np.random.default_rng(0)
     for number in range(130):
         shifts = {"Larynx": 30, "Lips": 4, "Brainstem": 0} if number >= 60 else {}
         rows = [
             {"sign_off_id": number, "series_id": 1, "at": time.time(), "model": "m", "organ": organ}
-            | {"figures": {"outcome": "edited", "edited_percent": percent + shifts.get(organ, 0)}}
+            | {"figures": edited_by(percent + shifts.get(organ, 0))}
             for organ, percent in zip(
                 ("Larynx", "Lips", "Brainstem"), chance.gamma(4, 2, 3), strict=True
             )
