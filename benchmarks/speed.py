@@ -22,6 +22,7 @@ class Part(StrEnum):
     """Each is a module with a function `rows`."""
 
     RECEIVING = "receiving"
+    FETCHING = "fetching"
     ANSWERING = "answering"
     SEGMENTING = "segmenting"
     STRUCTURE_SETS = "structure_sets"

@@ -18,9 +18,10 @@ from dicomnode.dicom.ct import stack, suitability
 from dicomnode.dicom.export import ResultExporter
 from dicomnode.dicom.rtstruct import fill, read
 from dicomnode.dicom.rtstruct.label import label_of
+from dicomnode.fetch import output, patient_list
 from dicomnode.intake import receiver
 from dicomnode.jobs.approval_records import PLAN_CLASSES
-from dicomnode.network import admission, negotiation, pynetdicom_patches, transcode
+from dicomnode.network import admission, negotiation, pynetdicom_patches, query_retrieve, transcode
 from dicomnode.network.dimse import DimseStatus
 from dicomnode.rules import lifecycle
 from inference.image import geometry
@@ -57,6 +58,8 @@ def _roles():
         made = "Created, or forwarded" if one == uid.RTStructureSetStorage else "Forwarded"
         yield one.name, one, "Kept; may be a sign-off", made
     yield uid.SegmentationStorage.name, uid.SegmentationStorage, "Kept", "Created, or forwarded"
+    for one in query_retrieve.FIND, query_retrieve.MOVE, query_retrieve.GET:
+        yield one.name, one, "No", "By `fetch`"
 
 
 def _storage():
@@ -134,6 +137,12 @@ def _limits():
     }.items():
         yield what, limit, "`too-large`"
     yield "Time on one series", f"{_NODE['job_timeout_s']} s\\*", "The worker is replaced"
+    listed = f"{patient_list.MAX_PATIENTS:,} patients, {patient_list.MAX_LIST_BYTES // 10**6} MB"
+    yield "A list for `fetch`", listed, "`invalid-input`"
+    margin = (
+        f"{output.DISK_MARGIN_BYTES / 1e9:g} GB over the reserve and over retention's `free_gb`"
+    )
+    yield "Free space that `fetch` leaves on the node's disk", margin, "`too-large`"
 
 
 def _transitions():

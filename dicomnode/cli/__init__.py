@@ -13,6 +13,7 @@ from dicomnode.cli import (
     commission,
     console,
     evaluate,
+    fetch,
     jobs,
     monitor,
     node,
@@ -59,6 +60,7 @@ app.command()(records.audit)
 app.command()(records.backup)
 app.command()(records.restore)
 app.command()(evaluate.evaluate)
+app.command()(fetch.fetch)
 app.command()(commission.commission)
 app.command()(patients.sign_off)
 app.command()(monitor.monitor)

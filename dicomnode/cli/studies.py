@@ -72,7 +72,7 @@ def results(
 ) -> None:
     """Show the answers per method, organ and role, with 95% confidence intervals."""
     from dicomnode.qa.blinded_review.results import result_rows
-    from dicomnode.qa.evaluation.report import as_csv
+    from dicomnode.text import as_csv
 
     study = _open_study(config, name)
     rows = result_rows(study.design(), study.sheets())

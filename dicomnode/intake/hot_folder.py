@@ -15,7 +15,8 @@ from watchdog.observers import Observer
 
 from dicomnode.config import HotFolder
 from dicomnode.dicom.folder import files_below, is_complete_file, is_dicom
-from dicomnode.intake.receiver import NotStored, Receiver
+from dicomnode.intake.receiver import Receiver
+from dicomnode.intake.upload import NotStored
 from dicomnode.periodic import PeriodicTask
 from dicomnode.rules.completeness import ArrivalEnd
 from dicomnode.store import seen_files

@@ -17,7 +17,8 @@ import structlog
 from dicomnode.config import Config, Role
 from dicomnode.dicom.files import attribute_reader
 from dicomnode.dicom.identity import IdentityReader, SeriesIdentity
-from dicomnode.intake.upload import Upload
+from dicomnode.intake.fetched import StoreRequest, divert_if_fetched
+from dicomnode.intake.upload import NotStored, Upload
 from dicomnode.rules.completeness import ArrivalEnd
 from dicomnode.rules.lifecycle import SeriesEvent
 from dicomnode.rules.routing import resolve_route
@@ -34,10 +35,6 @@ _COPY_BYTES = 2**20
 
 
 log = structlog.get_logger()
-
-
-class NotStored(OSError):
-    """The sender must keep the instance. The message names no patient."""
 
 
 @dataclass
@@ -100,10 +97,13 @@ class Receiver:
                 self._queue.requeue(connection, series_id, SeriesEvent.LISTENER_RESTARTED)
 
     @contextmanager
-    def receiving(self, sender_key: Hashable, origin: Origin) -> Iterator[Upload]:
+    def receiving(
+        self, sender_key: Hashable, origin: Origin, request: StoreRequest | None = None
+    ) -> Iterator[Upload]:
         """Take one instance, which the caller writes to the upload.
 
-        The block ends without an error only when the file is safe on disk, and on record.
+        The block ends without an error only when the file is safe on disk, and on record, or when
+        it has gone to the fetch that asked for it. A file from a folder has no `request`.
         """
         transfer = self._transfers.setdefault(sender_key, _Transfer())
         # Until the block has ended well, this instance counts as lost.
@@ -112,7 +112,16 @@ class Receiver:
         with closing(Upload(self.spool, self.config)) as upload:
             yield upload
             try:
-                self._store(transfer, origin, upload.finish())
+                file = upload.finish()
+                identity = transfer.identities.read(file.path)
+                is_fetched = request is not None and divert_if_fetched(
+                    self.config, origin, request, identity.uid, file
+                )
+                if not is_fetched:
+                    self._store(transfer, origin, identity, file)
+            except NotStored:
+                # The fetch reports its own failures. They are no trouble of the node's.
+                raise
             except Refusal as refusal:
                 raise self._not_stored(transfer, origin, refusal.reason) from refusal
             except (OSError, *UNAVAILABLE) as error:
@@ -146,8 +155,9 @@ class Receiver:
         for sender_key, transfer in list(self._transfers.items()):
             self._close_due(sender_key, transfer, time.time() - self.config.node.quiet_s)
 
-    def _store(self, transfer: _Transfer, origin: Origin, file: IncomingFile) -> None:
-        identity = transfer.identities.read(file.path)
+    def _store(
+        self, transfer: _Transfer, origin: Origin, identity: SeriesIdentity, file: IncomingFile
+    ) -> None:
         if not identity.uid:
             # It becomes a series of its own, and is refused there.
             identity = replace(identity, uid=f"unnamed-{file.digest[:16]}")

@@ -7,6 +7,10 @@ from dicomnode.store.spool import IncomingFile, Spool
 from inference.errors import Code, Refusal
 
 
+class NotStored(OSError):
+    """The sender must keep the instance. The message names no patient."""
+
+
 class Upload:
     """An instance that is being received. After a failure it takes the rest and keeps none of it.
 

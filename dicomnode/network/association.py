@@ -10,7 +10,9 @@ import structlog
 from prometheus_client import Counter
 
 from dicomnode.config import Config
-from dicomnode.intake.receiver import NotStored, Receiver
+from dicomnode.intake.fetched import FetchOnlyReceiver
+from dicomnode.intake.receiver import Receiver
+from dicomnode.intake.upload import NotStored
 from dicomnode.network import admission, negotiation, tls
 from dicomnode.network.admission import Caller, ConnectionSlots
 from dicomnode.network.dimse import MAX_COMMAND_BYTES, DimseCommand, DimseStatus
@@ -22,11 +24,13 @@ from dicomnode.store.arrivals import Origin
 ASSOCIATIONS = Counter("dicomnode_associations", "Incoming, by how they ended.", ["ending"])
 INSTANCES = Counter("dicomnode_instances", "C-STORE requests.", ["sender", "status"])
 
+AnyReceiver = Receiver | FetchOnlyReceiver
+
 log = structlog.get_logger()
 
 
 def handle_association(
-    connection: socket.socket, address: str, receiver: Receiver, slots: ConnectionSlots
+    connection: socket.socket, address: str, receiver: AnyReceiver, slots: ConnectionSlots
 ) -> None:
     """Accept or reject a new connection's request, and serve it until it ends."""
     config = receiver.config
@@ -72,7 +76,7 @@ def _origin(config: Config, caller: Caller) -> Origin:
 
 
 def _serve(
-    stream: PduStream, accepted: AcceptedContexts, origin: Origin, receiver: Receiver
+    stream: PduStream, accepted: AcceptedContexts, origin: Origin, receiver: AnyReceiver
 ) -> None:
     """Accept the association, and answer each C-ECHO and C-STORE until it is released."""
     stream.send(accepted.acceptance)
@@ -87,8 +91,9 @@ def _serve(
             status = DimseStatus.SUCCESS
             comment = ""
             if command.is_store:
+                request = command.store_request(receiver.config.node.ae_title)
                 try:
-                    with receiver.receiving(stream, origin) as upload:
+                    with receiver.receiving(stream, origin, request) as upload:
                         upload.write(command.file_header(syntax))
                         for content in _read_message(fragments, first.context_id, is_command=False):
                             upload.write(content)

@@ -12,9 +12,12 @@ from typing import Self
 from pydicom.filereader import data_element_generator
 from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID
 
+from dicomnode.intake.fetched import StoreRequest
 from dicomnode.network.pdu import ProtocolError
 
 MAX_COMMAND_BYTES = 2**14
+# Of every C-MOVE that `fetch` sends. Other tools count from 1, even under the node's AE title.
+FETCH_MESSAGE_ID = 0x7E7C
 _STORE, _ECHO, _RESPONSE = 0x0001, 0x0030, 0x8000
 _NO_DATA_SET = struct.pack("<H", 0x0101)
 # Element numbers in group 0000 (PS3.7 table E.1-1).
@@ -26,6 +29,8 @@ _DATA_SET_TYPE = 0x0800
 _STATUS = 0x0900
 _ERROR_COMMENT = 0x0902
 _SOP_INSTANCE = 0x1000
+_MOVE_ORIGINATOR_TITLE = 0x1030
+_MOVE_ORIGINATOR_MESSAGE_ID = 0x1031
 
 
 class DimseStatus(IntEnum):
@@ -43,6 +48,8 @@ class DimseCommand:
     message_id: bytes
     sop_class: bytes
     sop_instance: bytes
+    move_originator_title: bytes
+    move_originator_message_id: bytes
 
     @classmethod
     def decode(cls, encoded: bytes) -> Self:
@@ -52,7 +59,12 @@ class DimseCommand:
             values = {element.tag.element: element.value or b"" for element in elements}
             (field,) = struct.unpack("<H", values[_COMMAND_FIELD])
             command = cls(
-                field, values[_MESSAGE_ID], values[_SOP_CLASS], values.get(_SOP_INSTANCE, b"")
+                field,
+                values[_MESSAGE_ID],
+                values[_SOP_CLASS],
+                values.get(_SOP_INSTANCE, b""),
+                values.get(_MOVE_ORIGINATOR_TITLE, b""),
+                values.get(_MOVE_ORIGINATOR_MESSAGE_ID, b""),
             )
             has_data_set = values[_DATA_SET_TYPE] != _NO_DATA_SET
         except (LookupError, EOFError, OSError, TypeError, struct.error) as error:
@@ -65,6 +77,12 @@ class DimseCommand:
     def is_store(self) -> bool:
         """Whether it is a C-STORE, and so is followed by a data set."""
         return self.field == _STORE
+
+    def store_request(self, own_ae_title: str) -> StoreRequest:
+        """Return the instance's UID, and whether a fetch under this AE title asked for it."""
+        originator = self.move_originator_title.strip(b" \0"), self.move_originator_message_id
+        names_fetch = originator == (own_ae_title.encode(), struct.pack("<H", FETCH_MESSAGE_ID))
+        return StoreRequest(self.sop_instance.strip(b" \0").decode("latin-1"), names_fetch)
 
     def response(self, status: DimseStatus, comment: str = "") -> bytes:
         """Encode the response to this request."""

@@ -10,7 +10,6 @@ from typing import Any
 import structlog
 
 from dicomnode.config import Config
-from dicomnode.intake.receiver import Receiver
 from dicomnode.logs import error_fields
 from dicomnode.network import association, tls
 from dicomnode.network.admission import ConnectionSlots
@@ -22,24 +21,29 @@ log = structlog.get_logger()
 class Listener:
     """The node's DICOM ports, plain and TLS."""
 
-    def __init__(self, receiver: Receiver) -> None:
+    def __init__(self, receiver: association.AnyReceiver) -> None:
         self._receiver = receiver
         self._servers: dict[Address, _Server] = {}
         self.slots = ConnectionSlots()
 
-    def apply_config(self, config: Config) -> None:
-        """Open and close ports to suit a config. Associations that are under way go on."""
+    def apply_config(self, config: Config) -> list[Address]:
+        """Open and close ports to suit a config, and return the new ones.
+
+        Associations that are under way go on.
+        """
         wanted: dict[Address, ssl.SSLContext | None] = {(config.node.host, config.node.port): None}
         if config.tls:
             wanted[config.node.host, config.tls.port] = tls.context_for(config.tls, server=True)
         for address in self._servers.keys() - wanted.keys():
             self._servers.pop(address).close()
+        opened = []
         for address, context in wanted.items():
             if address in self._servers:
                 self._servers[address].context = context
             else:
                 self._servers[address] = _Server(address, context, self._receiver, self.slots)
-                log.info("listening", host=address[0], port=address[1], tls=bool(context))
+                opened.append(address)
+        return opened
 
     def close(self) -> None:
         """Close the ports, and break off every association."""
@@ -55,7 +59,7 @@ class _Server(socketserver.ThreadingTCPServer):
         self,
         address: Address,
         context: ssl.SSLContext | None,
-        receiver: Receiver,
+        receiver: association.AnyReceiver,
         slots: ConnectionSlots,
     ) -> None:
         socketserver.BaseServer.__init__(self, address, socketserver.BaseRequestHandler)

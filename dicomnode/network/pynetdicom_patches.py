@@ -4,8 +4,12 @@ These reach into its internals, which is why `setup.cfg` pins its minor version.
 """
 
 import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 from pynetdicom import AE, _config, evt, pdu
+from pynetdicom.association import Association
 
 MAX_PDU_BYTES = 2**20
 # Some senders ignore the agreed length and put a whole image into one PDU.
@@ -13,6 +17,7 @@ _PDU_LIMIT_BYTES = 64 * 2**20
 
 # Its own log handlers decode every message, and would log patients.
 _config.LOG_HANDLER_LEVEL = "none"
+_config.LOG_REQUEST_IDENTIFIERS = _config.LOG_RESPONSE_IDENTIFIERS = False
 # A file given by its path goes byte for byte, without being parsed.
 _config.STORE_SEND_CHUNKED_DATASET = True
 
@@ -44,6 +49,8 @@ def tune_connection(event: evt.Event) -> None:
         buffer = bytearray(nr_bytes)
         filled = 0
         while filled < nr_bytes:
+            # A peer without TCP_NODELAY would wait 40 ms for each delayed acknowledgement.
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
             count = connection.recv_into(memoryview(buffer)[filled:])
             if not count:
                 return buffer[:filled]
@@ -56,6 +63,30 @@ def tune_connection(event: evt.Event) -> None:
         # Its thread for incoming requests, of which there are none, can snatch a quick response.
         wait = event.assoc.dimse.get_msg
         event.assoc.dimse.get_msg = lambda block=False: wait(True) if block else (None, None)  # type: ignore[method-assign]
+
+
+@contextmanager
+def wait_while_progressing(
+    association: Association, progress: Callable[[], object]
+) -> Iterator[None]:
+    """Let the wait for a response outlast its timeout, as long as `progress` keeps changing."""
+    wait = association.dimse.get_msg
+
+    def wait_longer(block: bool = False) -> Any:
+        if not block:
+            return wait(block)
+        while True:
+            before = progress()
+            context_id, message = wait(block)
+            is_open = association.is_established and not association.acse.is_aborted()
+            if message or not is_open or progress() == before:
+                return context_id, message
+
+    association.dimse.get_msg = wait_longer  # type: ignore[method-assign]
+    try:
+        yield
+    finally:
+        association.dimse.get_msg = wait  # type: ignore[method-assign]
 
 
 def _note_rejection(event: evt.Event) -> None:

@@ -11,11 +11,13 @@ from dicomnode.config import Role
 from dicomnode.intake.receiver import Receiver
 from dicomnode.periodic import repeat_in_background
 from dicomnode.store import audit, deletion, leases, notices
+from dicomnode.store.fetch_inbox import FetchInbox
 from dicomnode.store.queue import JobQueue
 
 _RETENTION_EVERY_S = 60
 _PRUNE_EVERY_S = 3600
 _CLOCK_EVERY_S = 2
+_SWEEP_EVERY_S = 10
 
 log = structlog.get_logger()
 
@@ -36,6 +38,7 @@ class Maintenance:
         repeat_in_background("notices", lambda: notifier.send_due(receiver.config, queue), 1, stop)
         repeat_in_background("hosts", self._watch_hosts, self._node.renew_every_s, stop)
         repeat_in_background("clock", self.follow_clock, _CLOCK_EVERY_S, stop)
+        repeat_in_background("fetch", FetchInbox(self._node.data_dir).sweep, _SWEEP_EVERY_S, stop)
         repeat_in_background("pruning", self._prune, _PRUNE_EVERY_S, stop)
         repeat_in_background(
             "names",

@@ -25,6 +25,7 @@ from dicomnode.service.prometheus import MetricsServer
 from dicomnode.service.supervisor import Supervisor
 from dicomnode.store import audit, heartbeat, notices, pairing, process_lock
 from dicomnode.store.database import UNAVAILABLE, open_database
+from dicomnode.store.fetch_inbox import FetchInbox
 from dicomnode.store.heartbeat import NodeHeartbeat
 from dicomnode.store.queue import JobQueue, prepare_database
 from inference.errors import Code, Refusal
@@ -167,6 +168,7 @@ class _Service:
             pairing.check(connection, self._receiver.spool)
             audit.record_accepted_models(connection, node.commissioned, _last_editor(self._path))
         self._receiver.spool.prepare()
+        FetchInbox(node.data_dir).prepare()
         self._receiver.close_orphaned_arrivals(live_listeners=None if node.shared else ())
         self._receiver.restart_quiet_time()
 
@@ -200,7 +202,8 @@ class _Service:
             self._web = None
         self._metrics.close()
         if Role.LISTENER in config.node.roles:
-            self._listener.apply_config(config)
+            for host, port in self._listener.apply_config(config):
+                log.info("listening", host=host, port=port, tls=port != config.node.port)
             for folder in self._watchers.keys() - set(config.hot_folders):
                 self._watchers.pop(folder).stop()
             for folder in set(config.hot_folders) - self._watchers.keys():

@@ -10,9 +10,9 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dicomnode.config import Config
-from dicomnode.qa.evaluation.report import as_csv
 from dicomnode.store import audit, database
 from dicomnode.store.queue import JobQueue
+from dicomnode.text import as_csv
 from dicomnode.web.scene import SceneCache
 from dicomnode.web.sessions import Sessions, Throttle
 from dicomnode.web.users import Users

@@ -27,6 +27,7 @@ from tests.finetune.phantom import write_case
 from tests.rig.cts import save
 from tests.rig.listeners import Mailbox, Webhook
 from tests.rig.node import HOST, Node, Tps, free_port
+from tests.rig.query_retrieve import ScriptedArchive, approved_case, peer_table
 from tests.rig.toy import toy_ct, toy_model
 
 SET_INTERFACE_FLAGS, UP_AND_LOOPBACK = 0x8914, 0x9
@@ -73,6 +74,8 @@ def use_node(node, tps, ports):
     run("sign-off", "cases")
     for command in "jobs show", "jobs resend", "jobs retry", "jobs force", "force":
         run(command, 1)
+    Path("list.csv").write_text("P1")
+    run("fetch", "--from", "ARCHIVE", "--patients", "list.csv", "--output", "from-archive")
     run("reload")
     run("backup", "backup")
     ran.add("dicomnode serve")
@@ -126,9 +129,16 @@ def main():
         fcntl.ioctl(any_socket, SET_INTERFACE_FLAGS, struct.pack("16sH14x", b"lo", UP_AND_LOOPBACK))
     os.chdir(folder := Path(sys.argv[1]))
     toy = toy_model(folder / "toy")
-    with Tps() as tps, Webhook() as hook, Mailbox() as mailbox:
+    with (
+        Tps() as tps,
+        Webhook() as hook,
+        Mailbox() as mailbox,
+        ScriptedArchive(approved_case("P1"), None) as archive,
+    ):
         ports = {"smtp": mailbox.port, "metrics": free_port(), "web": free_port()}
-        node = Node(folder, tps.port, extra=EXTRA.format(hook=hook.url, **ports), model=str(toy))
+        extra = EXTRA.format(hook=hook.url, **ports) + peer_table(archive.port)
+        node = Node(folder, tps.port, extra=extra, model=str(toy))
+        archive.node_port = node.port
         with node, start_sidecar(node) as sidecar:
             try:
                 use_node(node, tps, ports)

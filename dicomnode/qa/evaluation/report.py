@@ -1,11 +1,8 @@
 """The results as text, JSON and CSV."""
 
-import csv
-import io
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -14,6 +11,7 @@ from dicomnode.qa.evaluation.metrics import METRICS, MISS_MM
 from dicomnode.qa.evaluation.paired_tests import ALPHA, FEWEST_PATIENTS, paired_rows
 from dicomnode.qa.evaluation.scoring import Score
 from dicomnode.qa.evaluation.summary import TableRow, organ_rows, patient_rows, score_rows
+from dicomnode.text import as_csv
 
 _DECIMALS = {"hd95_mm": 1, "added_path_length_mm": 0, "volume_error_ml": 1}
 _TEST_HEADINGS = {
@@ -99,28 +97,8 @@ def _format_value(key: str, value: object) -> str:
     return f"{value:z.{_DECIMALS.get(key, 2 if key.endswith('_mm') else 3)}f}"
 
 
-def as_csv(rows: Sequence[TableRow]) -> bytes:
-    """Return rows as a CSV file that a spreadsheet opens safely."""
-    text = io.StringIO(newline="")
-    writer = csv.DictWriter(text, list(dict.fromkeys(chain.from_iterable(rows))))
-    writer.writeheader()
-    for row in rows:
-        writer.writerow({key: _csv_cell(value) for key, value in row.items()})
-    # Without the byte order mark, Excel misreads accents.
-    return text.getvalue().encode("utf-8-sig")
-
-
 def _write_csv(path: Path, rows: Sequence[TableRow]) -> None:
     if rows:
         path.write_bytes(as_csv(rows))
     else:
         path.unlink(missing_ok=True)
-
-
-def _csv_cell(value: object) -> object:
-    """A spreadsheet would run a name like `-PTV` or `=A1` as a formula."""
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-        return f"'{value}"
-    if isinstance(value, float):
-        return f"{value:.6g}"
-    return value

@@ -1,0 +1,1 @@
+"""Fetching approved structure sets and their CTs from an archive, by query and retrieve."""
