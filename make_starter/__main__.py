@@ -22,12 +22,18 @@ def main(
     only: Annotated[
         list[str] | None, typer.Option(help=f"Just train: {', '.join(model.PLANS)}.")
     ] = None,
+    parent: Annotated[
+        Path | None,
+        typer.Option("--from", exists=True, help="Start from the model of an earlier build."),
+    ] = None,
     demo_head: Annotated[Path | None, typer.Option(help="Write the demo's head here too.")] = None,
 ) -> None:
     """Make the labels, train the networks, and write the model. Run it again to resume."""
     if unknown := set(only or ()) - model.PLANS.keys():
         raise typer.BadParameter(f"There is no network called {min(unknown)}.")
-    data = TrainingData(Sources(openkbp, fine_masks), Store(work.resolve()))
+    if parent and parent.resolve() == output.resolve():
+        raise typer.BadParameter("The output must be another folder than that of --from.")
+    data = TrainingData(Sources(openkbp, fine_masks), Store(work.resolve()), parent)
     if demo_head:
         write_demo_head(data, demo_head)
     for name in only or ():

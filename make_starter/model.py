@@ -29,7 +29,7 @@ from inference.model.manifest import (
 from inference.pipeline.model import Model
 from make_starter import recipe, teacher
 from make_starter.labels import with_unknown_ends
-from make_starter.networks import MixedSampler, new_network, train_network
+from make_starter.networks import MixedSampler, train_network
 from make_starter.teacher import FINE, SUBMANDIBULAR_GLANDS
 from make_starter.training_data import TrainingData
 
@@ -46,7 +46,7 @@ _DATA = (
 def train(data: TrainingData, plan: StagePlan) -> tuple[nn.Module, float]:
     """The network, and the minutes that it has been trained for."""
     with data.store.lock(plan.name):
-        network = new_network(plan)
+        network = data.start_network(plan, plan.name)
         sampler: Sampler
         if plan in recipe.REFINERS:
             sampler = PatchSampler(data.painted, plan)
@@ -54,21 +54,26 @@ def train(data: TrainingData, plan: StagePlan) -> tuple[nn.Module, float]:
             sampler = PatchSampler(_real_cases(data), plan)
         else:
             sampler = _segmenter_sampler(_real_cases(data))
-            _start_from_teacher(network, data.trained_teacher)
+            if not data.parent:
+                taught = teacher.PLAN.design.organ_names
+                teacher.copy_weights(data.trained_teacher, taught, network, plan.design.organ_names)
         checkpoint = data.store.folder / f"{plan.name}.pt"
-        return network, train_network(network, plan, sampler, recipe.STEPS[plan.name], checkpoint)
+        return network, train_network(network, plan, sampler, data.steps[plan.name], checkpoint)
 
 
 def write_model(data: TrainingData, output: Path) -> Manifest:
     output.mkdir(parents=True, exist_ok=True)
-    stages, minutes = {}, 0.0
+    parent = read_manifest(data.parent) if data.parent else None
+    stages, minutes = {}, parent.training.minutes if parent else 0.0
     for name, plan in PLANS.items():
         network, own_minutes = train(data, plan)
         design = plan.design
         if plan is recipe.SEGMENTER:
             network, design = with_one_protocol(network)
         graph = export(network, design.window_zyx, output / f"{name}.onnx")
-        stages[name] = Stage(design=design, graphs=(graph,), steps=recipe.STEPS[name])
+        earlier = data.parent_stage(name)
+        steps = data.steps[name] + (earlier.steps if earlier else 0)
+        stages[name] = Stage(design=design, graphs=(graph,), steps=steps)
         minutes += own_minutes
     cases = _real_cases(data)
     by_models = [name for case in cases for name, label in case.labels.items() if label.pseudo]
@@ -87,6 +92,7 @@ def write_model(data: TrainingData, output: Path) -> Manifest:
             minutes=round(minutes),
             device=torch_device(Device.AUTO).type,
             finished=date.today(),
+            continued_from=parent.digest if parent else None,
             pseudo_contours=Counter(name for name in sorted(by_models) if name in recipe.ORGANS),
         ),
         never_scored=recipe.NEVER_SCORED,
@@ -163,15 +169,3 @@ def _segmenter_sampler(cases: list[PreparedCase]) -> Sampler:
         near_peoples(*SUBMANDIBULAR_GLANDS, "SpinalCanal", FINE + "Parotid_L"): 0.07,
     }
     return MixedSampler(list(shares), list(shares.values()))
-
-
-def _start_from_teacher(network: nn.Module, taught: nn.Module) -> None:
-    ours, theirs = recipe.SEGMENTER.design.organ_names, teacher.PLAN.design.organ_names
-    weights = taught.state_dict()
-    for name, tensor in network.state_dict().items():
-        if not name.startswith("head."):
-            tensor.copy_(weights[name])
-            continue
-        for row, organ in enumerate(ours):
-            if known := [each for each in (organ, FINE + organ) if each in theirs]:
-                tensor[row] = weights[name][theirs.index(known[0])]

@@ -98,6 +98,15 @@ STEPS = {
     "locator": 5_000,
     "segmenter": 19_000,
 }
+# For a build that starts from the networks of an earlier one.
+FURTHER_STEPS = {
+    "teacher": 3_000,
+    "orbit": 8_000,
+    "sella": 3_000,
+    "ear": 4_000,
+    "locator": 2_000,
+    "segmenter": 20_000,
+}
 PAINTED_SCANS = 600
 
 _BETWEEN_AIR_AND_BONE = ("Glnd_Thyroid", "Lips", *_both("Glnd_Submand", "Parotid"))

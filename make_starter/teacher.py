@@ -5,6 +5,7 @@ output for each. The few scans with fine masks then need to teach only how the t
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from inference.image.geometry import Array
 from inference.image.mask import Mask
 from inference.model.manifest import NetworkDesign
 from inference.pipeline.stage import StageRunner
-from make_starter.networks import MixedSampler, new_network, train_network
+from make_starter.networks import MixedSampler, train_network
 from make_starter.sources import Sources
 
 FINE = "Fine_"
@@ -74,15 +75,30 @@ def prepare_source_case(sources: Sources, name: str, folder: Path) -> PreparedCa
     return replace(prepare_case(name, name, case.volume, masks, folder), absent=frozenset(absent))
 
 
-def train_teacher(cases: list[PreparedCase], steps: int, checkpoint: Path) -> nn.Module:
+def copy_weights(
+    source: nn.Module, its_organs: Sequence[str], network: nn.Module, organs: Sequence[str]
+) -> None:
+    """Start `network` from `source`. An output that `source` lacks takes the other protocol's."""
+    weights = source.state_dict()
+    for name, tensor in network.state_dict().items():
+        if not name.startswith("head."):
+            tensor.copy_(weights[name])
+            continue
+        for row, organ in enumerate(organs):
+            spellings = organ, FINE + organ, organ.removeprefix(FINE)
+            if known := [each for each in spellings if each in its_organs]:
+                tensor[row] = weights[name][its_organs.index(known[0])]
+
+
+def train_teacher(
+    network: nn.Module, cases: list[PreparedCase], steps: int, checkpoint: Path
+) -> None:
     cases = with_open_ends(cases)
     near_clinics = PatchSampler(cases, PLAN, near=CLINIC_ORGANS)
     near_fine_masks = PatchSampler(cases, PLAN, near=_OUTPUTS[len(CLINIC_ORGANS) :])
     shares = 1 - _SHARE_NEAR_FINE_MASKS, _SHARE_NEAR_FINE_MASKS
-    network = new_network(PLAN)
     sampler = MixedSampler([near_clinics, near_fine_masks], shares)
     train_network(network, PLAN, sampler, steps, checkpoint)
-    return network
 
 
 def draw(network: nn.Module, case: PreparedCase) -> dict[str, Mask]:

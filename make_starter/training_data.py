@@ -2,15 +2,20 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 from torch import nn
 
 from finetune.data.cohort import PreparedCase, store_scan, with_labels
+from finetune.train.export import load_network
+from finetune.train.plan import StagePlan
 from inference.image.geometry import Geometry, Volume
 from inference.image.mask import Mask
+from inference.model.manifest import Stage, read_manifest
 from make_starter import recipe, teacher, template
 from make_starter.labels import Labelled, label_case
+from make_starter.networks import new_network
 from make_starter.painting.canvas import Distances
 from make_starter.painting.scans import Head, paint_scan, small_organs
 from make_starter.registration import BOUNDS_MM, Features, TemplateWarp
@@ -23,10 +28,39 @@ _TEMPLATE_RANGE_HU = (-1000, 1800)
 
 @dataclass(frozen=True)
 class TrainingData:
-    """Each step runs when its result is first needed."""
+    """Each step runs when its result is first needed.
+
+    `parent` is the model folder of an earlier build, whose networks this one starts from.
+    """
 
     sources: Sources
     store: Store
+    parent: Path | None = None
+
+    @property
+    def steps(self) -> dict[str, int]:
+        return recipe.FURTHER_STEPS if self.parent else recipe.STEPS
+
+    def parent_stage(self, name: str) -> Stage | None:
+        """The parent's network of that name."""
+        if not self.parent:
+            return None
+        manifest = read_manifest(self.parent)
+        stages = manifest.locator, manifest.segmenter, *manifest.refiners
+        return next(
+            stage
+            for stage in stages
+            if isinstance(stage, Stage) and stage.graphs[0].file == f"{name}.onnx"
+        )
+
+    def start_network(self, plan: StagePlan, name_in_parent: str) -> nn.Module:
+        """A new network, with the parent's weights if there is a parent."""
+        network = new_network(plan)
+        if self.parent and (stage := self.parent_stage(name_in_parent)):
+            theirs = [names[0] for names in stage.design.channels]
+            ours = [names[0] for names in plan.design.channels]
+            teacher.copy_weights(load_network(self.parent, stage), theirs, network, ours)
+        return network
 
     @cached_property
     def contoured(self) -> dict[str, PreparedCase]:
@@ -43,7 +77,9 @@ class TrainingData:
     def trained_teacher(self) -> nn.Module:
         with self.store.lock("teacher"):
             cases, checkpoint = list(self.contoured.values()), self.store.folder / "teacher.pt"
-            return teacher.train_teacher(cases, recipe.STEPS["teacher"], checkpoint)
+            network = self.start_network(teacher.PLAN, "segmenter")
+            teacher.train_teacher(network, cases, self.steps["teacher"], checkpoint)
+            return network
 
     @cached_property
     def drawn(self) -> dict[str, dict[str, Mask]]:

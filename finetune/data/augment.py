@@ -13,6 +13,7 @@ from inference.model.manifest import Shape, Spacing
 
 # Each as often as planning CTs have it.
 _SLICES_MM = (1.0, 1.25, 1.5, 2.0, 2.0, 2.5, 2.5, 2.5, 3.0, 3.0, 3.0, 3.3, 4.0)
+_NODE_RADIUS_MM = (3.0, 8.0)
 
 
 def random_pose(rng: np.random.Generator) -> Array:
@@ -55,6 +56,23 @@ def replace_by_fat(rng: np.random.Generator, hu: Tensor, organ: Tensor) -> Tenso
     strands_hu = smooth_noise(rng, 1, 24, _shape(hu))[0] * rng.uniform(0, 15)
     soft_tissue = (hu > -300) & (hu < 300)
     return torch.lerp(hu, strands_hu + rng.uniform(-115, -85), bed * soft_tissue)
+
+
+def add_lymph_nodes(
+    rng: np.random.Generator, hu: Tensor, bed: Tensor, offsets_mm: Tensor
+) -> Tensor:
+    """Put up to three oval nodes into the fat in and around `bed`, where a gland was."""
+    bed_mm = offsets_mm[bed > 0.5]
+    for _ in range(rng.integers(4)):
+        beside_mm = torch.from_numpy(rng.normal(0, 6, 3).astype(np.float32))
+        centre_mm = bed_mm[rng.integers(len(bed_mm))] + beside_mm
+        radii_mm = rng.uniform(*_NODE_RADIUS_MM) * rng.uniform(0.75, 1.3, 3)
+        axes = Rotation.random(random_state=rng).as_matrix() / radii_mm
+        distance = ((offsets_mm - centre_mm) @ torch.from_numpy(axes).float()).norm(dim=-1)
+        node = ((1 - distance) * radii_mm.mean() / 4 + 0.5).clamp(0, 1)
+        fat = (hu > -200) & (hu < 0)
+        hu = torch.lerp(hu, hu.clamp(min=rng.uniform(20, 90)), node * fat)
+    return hu
 
 
 def coarsen(rng: np.random.Generator, hu: Tensor, spacing_zyx_mm: Spacing) -> Tensor:

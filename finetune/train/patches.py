@@ -98,7 +98,7 @@ class PatchSampler:
         if not negative:
             self._label(case, channels, points_mm, target, known)
             if rng.random() < self._plan.resected_share:
-                hu = _resect_gland(rng, hu, channels, target)
+                hu = _resect_gland(rng, hu, offsets_mm, channels, target)
         elif rng.random() < 0.4:
             hu = augment.other_body(rng, shape)
         z_mm = points_mm[..., 2]
@@ -191,9 +191,9 @@ class PatchSampler:
 
 
 def _resect_gland(
-    rng: np.random.Generator, hu: Tensor, channels: Channels, target: Tensor
+    rng: np.random.Generator, hu: Tensor, offsets_mm: Tensor, channels: Channels, target: Tensor
 ) -> Tensor:
-    """Put fat in the place of one gland in the patch, and take that gland out of `target`."""
+    """Put fat and lymph nodes in the place of one gland, and take that gland out of `target`."""
     glands = [
         number
         for number, names in enumerate(channels)
@@ -204,7 +204,8 @@ def _resect_gland(
     gland = target[glands[rng.integers(len(glands))]]
     # Another contour of the same gland, such as its superficial lobe, goes with it.
     same = target.flatten(1) @ gland.flatten() > target.sum((1, 2, 3)) / 2
-    hu = augment.replace_by_fat(rng, hu, torch.cat([target[same], gland[None]]).amax(0))
+    bed = torch.cat([target[same], gland[None]]).amax(0)
+    hu = augment.add_lymph_nodes(rng, augment.replace_by_fat(rng, hu, bed), bed, offsets_mm)
     target[same] = 0
     gland.zero_()
     return hu
