@@ -26,25 +26,20 @@ from inference.image.parallel import available_cores
 from inference.io import nifti
 from inference.model.device import Device
 from inference.model.manifest import STARTER_MODEL, read_graph, read_manifest
-from inference.onnx import runtime
-from inference.pipeline import body, nnunet, nnunet_labels
-from inference.pipeline import model as pipeline
+from inference.onnx.networks import open_network
+from inference.onnx.sessions import to_device
+from inference.onnx.sliding_window import SlidingWindow
+from inference.pipeline import nnunet, nnunet_labels
 from inference.pipeline.model import Model
+from inference.pipeline.prepared_scan import prepare_scan
 from tests.finetune.nnunet import folders
 from tests.rig.cts import on_grid, read
 
 Stages = dict[str, list[tuple[Any, str]]]
 
-_NETWORKS = [(runtime.CpuNetwork, "__call__"), (runtime.BoundNetwork, "__call__")]
-_STARTER: Stages = {
-    "finding the patient": [(body, "find_body")],
-    "networks": _NETWORKS,
-    "back to the CT's grid": [(pipeline, "resample_to_scan")],
-    "beside these, the outline": [(body, "outline")],
-}
 _IMPORTED: Stages = {
     "resampling": [(nnunet, "resample"), (nnunet, "resized")],
-    "networks": _NETWORKS,
+    "networks and their sum": [(SlidingWindow, "predict")],
     "labels": [(nnunet, "to_label_map"), (nnunet_labels.LabelMap, "mask"), (GriddedMasks, "on")],
 }
 PREDICTOR_STAGES: Stages = {
@@ -60,6 +55,9 @@ def rows(ct: Path, rtstruct: Path, work: Path, nnunet: Path | None = None) -> It
     model = Model(STARTER_MODEL, Device.AUTO)
     model.segment(volume)
     yield _starter(model, volume)
+    in_full_precision = Model(STARTER_MODEL, Device.CPU_FLOAT32)
+    in_full_precision.segment(volume)
+    yield _starter(in_full_precision, volume)
     for finer in (10, 1, 1), (1, 2, 2):
         spacing_mm = volume.geometry.spacing_zyx_mm / finer
         large = on_grid(volume, Geometry.upright(volume.geometry.bounds_mm(), spacing_mm))
@@ -105,8 +103,14 @@ def _listed(spent_s: Counter[str], runs: int = 1) -> str:
 
 
 def _starter(model: Model, volume: Volume) -> Row:
-    with timed(_STARTER) as spent_s:
-        total_s = seconds(partial(model.segment, volume))
+    spent_s = Counter[str]()
+
+    def segment() -> None:
+        with prepare_scan(volume) as prepared:
+            model.segment_prepared(prepared)
+        spent_s.update(prepared.stopwatch.timings)
+
+    total_s = seconds(segment)
     size = "×".join(map(str, volume.hu.shape[::-1]))
     work = f"Volume to masks, starter, {size}, on {model.device}"
     return Row(work, total_s, note=_listed(spent_s, REPEATS))
@@ -193,13 +197,16 @@ def _network_on_cuda(model: Model) -> Row:
 def network_times_s(device: Device) -> tuple[float, dict[str, float]]:
     stage = read_manifest(STARTER_MODEL).segmenter
     hu = np.random.default_rng(0).normal(0, 300, stage.design.window_zyx).astype(np.float32)
-    ours = runtime.BoundNetwork(read_graph(STARTER_MODEL, stage.graphs[0]), device)
+    served = open_network(read_graph(STARTER_MODEL, stage.graphs[0]), device)
     network = load_network(STARTER_MODEL, stage).to(device.value).eval()
     torch.backends.cudnn.benchmark = True
+
+    def ours() -> Array:
+        return served(to_device(hu[None, None], device)).numpy()
 
     def theirs() -> Array:
         with torch.inference_mode(), torch.autocast(device.value):
             return network(torch.from_numpy(hu)[None, None].to(device.value)).float().cpu().numpy()
 
     theirs()
-    return seconds(partial(ours, hu), 9), {"PyTorch with autocast": seconds(theirs, 9)}
+    return seconds(ours, 9), {"PyTorch with autocast": seconds(theirs, 9)}

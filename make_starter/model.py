@@ -24,6 +24,7 @@ from inference.model.manifest import (
     Stage,
     TrainingRecord,
     TypicalOrgan,
+    read_manifest,
     write_manifest,
 )
 from inference.pipeline.model import Model

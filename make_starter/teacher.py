@@ -21,6 +21,7 @@ from inference.anatomy.organs import mirror_order
 from inference.image.geometry import Array
 from inference.image.mask import Mask
 from inference.model.manifest import NetworkDesign
+from inference.onnx.networks import FunctionNetwork
 from inference.pipeline.stage import StageRunner
 from make_starter.networks import MixedSampler, train_network
 from make_starter.sources import Sources
@@ -118,7 +119,7 @@ def draw(network: nn.Module, case: PreparedCase) -> dict[str, Mask]:
     # One window of just the scan's length, as most scans are short.
     slices = 16 * math.ceil((np.ptp(bounds_mm[:, 2]) / design.spacing_zyx_mm[0] + 2) / 16)
     design = design.model_copy(update={"window_zyx": (slices, *design.window_zyx[1:])})
-    runner = StageRunner(predict, design, (0, 0, 0))
+    runner = StageRunner([FunctionNetwork(predict)], design, (0, 0, 0))
     return runner.draw_within(volume, bounds_mm, {}).on(volume.geometry)
 
 

@@ -17,9 +17,7 @@ from dicomnode.config.check_models import check_organs
 from dicomnode.jobs.out_folder import check_mounted
 from dicomnode.network import sender, tls
 from dicomnode.network.ports import Address, listen_on
-from dicomnode.qa.average_head import AVERAGE_HEAD
 from dicomnode.store import database, process_lock
-from dicomnode.text import describe_device
 from inference.anatomy.names import read_name_map
 from inference.errors import Code, Refusal
 from inference.model.manifest import read_graph, read_manifest
@@ -28,7 +26,7 @@ _SHARED_FILE_SYSTEMS = ("nfs", "nfs4", "cifs", "smb3", "fuse.sshfs", "ceph", "fu
 
 
 class CheckResult(NamedTuple):
-    """One line of `dicomnode check`."""
+    """One result of `dicomnode check`. The detail may have several lines."""
 
     subject: str
     passed: bool
@@ -64,9 +62,12 @@ def check_ports_free(config: Config, taken_by: Config | None = None) -> None:
             held.enter_context(listen_on((host, 0 if port in own else port)))
 
 
-def check_all(config: Config, notify: bool) -> Iterator[CheckResult]:
-    """Run every check in turn. With `notify`, send a test email and webhook."""
-    for subject, check in _checks(config, notify).items():
+def check_all(config: Config, *, notify: bool, benchmark: bool) -> Iterator[CheckResult]:
+    """Run every check in turn.
+
+    With `notify`, send a test email and webhook. With `benchmark`, compare and time each model.
+    """
+    for subject, check in _checks(config, notify, benchmark).items():
         try:
             yield CheckResult(subject, True, check())
         except Refusal as refusal:
@@ -78,7 +79,7 @@ def check_all(config: Config, notify: bool) -> Iterator[CheckResult]:
             yield CheckResult(subject, False, detail)
 
 
-def _checks(config: Config, notify: bool) -> dict[str, Callable[[], str]]:
+def _checks(config: Config, notify: bool, benchmark: bool) -> dict[str, Callable[[], str]]:
     """Return each check by its subject. A check returns what it found, or raises."""
     checks: dict[str, Callable[[], str]] = {
         "config": partial(_check_config, config),
@@ -88,7 +89,7 @@ def _checks(config: Config, notify: bool) -> dict[str, Callable[[], str]]:
     }
     if Role.WORKER in config.node.roles:
         for folder in config.model_folders:
-            checks[f"model {folder.name}"] = partial(_check_model, config, folder)
+            checks[f"model {folder.name}"] = partial(_check_model, config, folder, benchmark)
     if config.tls:
         checks["certificate"] = partial(_check_certificate, config.tls.certificate)
     for peer in config.peers:
@@ -162,19 +163,11 @@ def _check_ports(config: Config) -> str:
     return f"{listed} ({'the node is running' if running else 'free'})"
 
 
-def _check_model(config: Config, folder: Path) -> str:
-    """Contour the average head, because loading a model proves little of a GPU."""
-    from inference.io import nifti
-    from inference.pipeline.model import Model
+def _check_model(config: Config, folder: Path, benchmark: bool) -> str:
+    # Importing the networks' libraries takes a moment, which `serve` and `reload` can spare.
+    from dicomnode.admin.check_model import check_model
 
-    model, head = Model(folder, config.node.device), nifti.read_volume(AVERAGE_HEAD)
-    start = time.monotonic()
-    count = len(model.segment(head).masks)
-    device = describe_device(model.device, model.why_not_gpu)
-    digest = model.manifest.digest
-    standing = "commissioned" if digest in config.node.commissioned else "not commissioned"
-    took = f"{count} structures in {time.monotonic() - start:.1f} s on {device}"
-    return f"{digest}, {standing}; {took}"
+    return check_model(config.node, folder, benchmark)
 
 
 def _check_certificate(path: Path) -> str:

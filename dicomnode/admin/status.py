@@ -72,6 +72,8 @@ def read_health(config: Config, engine: Database) -> StatusReport:
         problems.append("No worker is ready. If that lasts, see the log")
     elif beat is None:
         problems.append("The node is starting")
+    if worker and worker.problem:
+        problems.append(worker.problem)
     if beat:
         problems += beat.problems
     if free_bytes is not None and free_bytes < config.limits.reserve_mb * 1e6:

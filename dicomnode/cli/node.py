@@ -58,6 +58,9 @@ def init(
 def check(
     config: ConfigFile = DEFAULT_CONFIG,
     notify: Annotated[bool, Option("--notify", help="Send a test email and webhook.")] = False,
+    benchmark: Annotated[
+        bool, Option("--benchmark", help="Compare each model's masks with the CPU's, and time it.")
+    ] = False,
 ) -> None:
     """Test config, disk, database, GPU, models and every peer. Exits with 1 if any fails."""
     from dicomnode.admin.preflight import check_all
@@ -66,10 +69,11 @@ def check(
 
     settings = read_config(config)
     failed = False
-    for result in check_all(settings, notify):
+    for result in check_all(settings, notify=notify, benchmark=benchmark):
         failed |= not result.passed
         mark = "ok" if result.passed else "FAIL"
-        typer.echo(printable(f"{mark:5}{result.subject}: {result.detail}"))
+        lines = f"{mark:5}{result.subject}: {result.detail}".split("\n")
+        typer.echo("\n     ".join(map(printable, lines)))
         if result.subject == "config" and result.passed and Role.WORKER in settings.node.roles:
             for warning in config_warnings(settings):
                 typer.echo(printable(f"warn {warning}"))

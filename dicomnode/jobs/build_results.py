@@ -1,9 +1,7 @@
 """From a volume and its routes to the files that each destination is to get."""
 
-import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from dicomnode.config import Config
 from dicomnode.config.template import Template
@@ -27,20 +25,7 @@ from inference.image.geometry import Volume
 from inference.model.author import Author
 from inference.pipeline.model_set import ModelSet
 from inference.pipeline.result import Result
-
-
-@dataclass
-class Stopwatch:
-    """Adds up the time of each stage of a job, in seconds."""
-
-    timings: dict[str, float] = field(default_factory=dict)
-
-    @contextmanager
-    def timing(self, name: str) -> Iterator[None]:
-        """Add the time of the block to the stage of this name."""
-        start = time.monotonic()
-        yield
-        self.timings[name] = round(self.timings.get(name, 0) + time.monotonic() - start, 3)
+from inference.stopwatch import Stopwatch
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,6 @@ from dicomnode.dicom.files import attribute_reader
 from dicomnode.jobs.build_results import (
     BuiltResults,
     ResultBuilder,
-    Stopwatch,
     messages_of,
     summarise_organs,
 )
@@ -36,6 +35,7 @@ from dicomnode.store.spool import Spool
 from inference.anatomy.findings import WHOLE_SCAN, Finding, Problem
 from inference.errors import Code, Refusal
 from inference.image.geometry import Volume
+from inference.stopwatch import Stopwatch
 
 # While slices come one association each, each would void the work begun after the last.
 SETTLE_S = 1.0

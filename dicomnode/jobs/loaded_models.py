@@ -1,11 +1,12 @@
 """The general models that a worker keeps loaded."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from dicomnode.config import Config
 from dicomnode.config.template import ModelList
+from inference.model.device import Device
 from inference.pipeline.model import Model
 from inference.pipeline.model_set import ModelSet
 
@@ -13,13 +14,18 @@ from inference.pipeline.model_set import ModelSet
 class LoadedModels:
     """Every model of the config and its templates. Hold `lock` to run any of them.
 
-    A network on the GPU has one set of buffers, and the jobs run in several threads.
+    A network has one set of buffers, and the jobs run in several threads.
     """
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, open_model: Callable[[Path, Device], Model] = Model) -> None:
         device = config.node.device
-        self._loaded = {folder: Model(folder, device) for folder in config.model_folders}
+        self._loaded = {folder: open_model(folder, device) for folder in config.model_folders}
         self.lock = threading.Lock()
+
+    @property
+    def why_not_gpu(self) -> str:
+        """Why one of them runs on the CPU though a GPU was wanted; empty if none does."""
+        return ModelSet(list(self._loaded.values())).why_not_gpu
 
     def of(self, models: ModelList) -> ModelSet:
         """Return some of them as a set that shares out the organs."""

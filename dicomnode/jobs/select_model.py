@@ -8,7 +8,6 @@ from dicomnode.store.spool import Spool
 from inference.anatomy.findings import Problem
 from inference.errors import Refusal
 from inference.image.geometry import Volume
-from inference.model.device import Device
 from inference.patient.model import PatientModel, as_fallback
 from inference.pipeline.model_set import ModelSet
 from inference.pipeline.result import Result
@@ -52,7 +51,7 @@ class Segmenter:
     def _load_patient_model(self, number: int, general: ModelSet) -> PatientModel:
         """Load a sign-off's model. A damaged one is made again from the sign-off, once."""
         # A GPU with no room left for it leaves it to the CPU.
-        device = Device.CPU if general.models[0].device is Device.CPU else Device.AUTO
+        device = general.models[0].device.or_cpu
         for _ in range(2):
             row = self._checker.up_to_date(number)
             if row is None:

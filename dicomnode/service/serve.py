@@ -242,4 +242,7 @@ class _Service:
         for problem in problems:
             with self._queue.transaction() as connection:
                 notices.add_at_most_hourly(connection, "hot-folder", f"{problem}.")
+        if worker and worker.problem:
+            with self._queue.transaction() as connection:
+                notices.add_at_most_hourly(connection, "gpu-unused", f"{worker.problem}.")
         self._last_heartbeat = beat

@@ -24,6 +24,7 @@ from dicomnode.jobs.prefetch import Prefetcher
 from dicomnode.jobs.review_sign_off import SignOffReviewer
 from dicomnode.jobs.select_model import Segmenter
 from dicomnode.periodic import repeat_in_background
+from dicomnode.qa.device_check import open_proven_model
 from dicomnode.qa.monitoring.compare import compare
 from dicomnode.store import process_lock, submissions
 from dicomnode.store.database import open_database
@@ -32,6 +33,7 @@ from dicomnode.store.queue import EVERY_PATIENT, Job, JobQueue
 from dicomnode.store.spool import Spool
 from inference.anatomy.names import read_name_map
 from inference.errors import Refusal
+from inference.onnx.gpu import has_nvidia_card
 
 _GRACE_S = 3
 _HEARTBEAT_S = 0.5
@@ -43,12 +45,15 @@ def run_worker(config: Config, supervisor: Connection) -> None:
     with FileLock(process_lock.lock_path(config.node, Role.WORKER)):
         try:
             read_name_map(config.adaptation.names)
-            models = LoadedModels(config)
+            models = LoadedModels(config, open_proven_model)
         except Refusal as refusal:
             supervisor.send(refusal)
             return
         default = models.of(config.default_models)
-        info = WorkerInfo(os.getpid(), default.device, default.why_not_gpu, default.name)
+        gpu_is_unused = bool(models.why_not_gpu) and has_nvidia_card()
+        info = WorkerInfo(
+            os.getpid(), default.device, models.why_not_gpu, default.name, gpu_is_unused
+        )
         prefetcher = Prefetcher()
         executor.retry_on_outage(lambda: open_database(config.node).connect().close())
         _launch(config, models, prefetcher, info)

@@ -19,6 +19,17 @@ class WorkerInfo:
     device: str
     why_not_gpu: str
     model: str
+    gpu_is_unused: bool = False
+
+    @property
+    def problem(self) -> str:
+        """What the operator must be told of this worker; usually nothing."""
+        if not self.gpu_is_unused:
+            return ""
+        return (
+            f"An NVIDIA GPU is installed, but contouring runs on the CPU: {self.why_not_gpu}. "
+            'Run `dicomnode check`, or set device = "cpu"'
+        )
 
 
 @dataclass(frozen=True)

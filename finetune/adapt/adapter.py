@@ -101,7 +101,8 @@ class Adapter:
         known = {name: mask for name, mask in masks.items() if name in manifest.organ_names}
         shutil.rmtree(folder.parent / "case", ignore_errors=True)
         case = training_case(volume, known, signed, folder.parent / "case")
-        device, output = torch_device(self.general.device), folder / TUNED_FOLDER
+        # ONNX Runtime may have a GPU where this build of PyTorch has none.
+        device, output = torch_device(self.general.device.or_cpu), folder / TUNED_FOLDER
         shutil.rmtree(output, ignore_errors=True)
         counter = _StepCounter(self.report)
         tuning.FineTuner(start, output, folder.parent, [case], device, self.steps, counter).tune()
@@ -110,7 +111,7 @@ class Adapter:
 
     def test(self, folder: Path) -> tuple[float, float]:
         """Put a model through the gate, and return the general model's Dice and its own."""
-        model = PatientModel(folder, self.general.device, ModelSet([self.general]))
+        model = PatientModel(folder, self.general.device.or_cpu, ModelSet([self.general]))
         targets = {name for name, one in model.record.structures.items() if one.target}
         _, masks = self._with_other_organs(folder)
         organs = {name: mask for name, mask in masks.items() if name not in targets}

@@ -19,6 +19,8 @@ from inference.model.manifest import Graph, NetworkDesign, Stage, read_graph, wr
 def export(network: nn.Module, window_zyx: tuple[int, ...], path: Path) -> Graph:
     """Write the graph for one fixed window, and check it against PyTorch."""
     network.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
+    # Training is over, and the node may need the GPU's memory.
+    torch.cuda.empty_cache()
     hu = torch.randn(1, 1, *window_zyx, generator=torch.Generator().manual_seed(0)) * 300
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):

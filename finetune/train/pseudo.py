@@ -15,6 +15,7 @@ from inference.image.geometry import Array, box_between, with_margin
 from inference.image.mask import Mask
 from inference.io import nifti
 from inference.model.manifest import NetworkDesign
+from inference.onnx.networks import FunctionNetwork
 from inference.pipeline.stage import StageRunner
 
 FOLDER = "pseudo-contours"
@@ -33,7 +34,7 @@ def fill_in(
         with torch.inference_mode():
             return teacher(torch.from_numpy(hu)[None, None].to(device))[0].cpu().numpy()
 
-    runner = StageRunner(network, design, resolution_mm(inputs.cases))
+    runner = StageRunner([FunctionNetwork(network)], design, resolution_mm(inputs.cases))
     organs = {organ.name: organ for organ in typical_organs(inputs.cases)}
     reach_mm = {
         n: inputs.extent_zyx_mm(n)[::-1] / 2 + _SEARCH_MARGIN_MM for n in design.organ_names

@@ -197,7 +197,7 @@ def _with_parents_organs(
 def _score(
     request: TrainingRequest, selection: CaseSelection, display: ProgressDisplay
 ) -> Scores | None:
-    model = Model(request.output, Device.CPU if request.device is Device.CPU else Device.AUTO)
+    model = Model(request.output, request.device.or_cpu)
     display.say("The cases to score on:")
     cases = ((volume, drawn) for _, volume, drawn in selection.read(selection.scoring, display))
     return score_model(model, cases, request.sources.describe_scoring())
@@ -205,7 +205,7 @@ def _score(
 
 def torch_device(device: Device) -> torch.device:
     """Return PyTorch's device for `--device`, and refuse a GPU that is not there."""
-    if device is not Device.CPU and torch.cuda.is_available():
+    if device.allows_gpu and torch.cuda.is_available():
         return torch.device("cuda")
     if device is Device.CUDA:
         raise Refusal(Code.NO_GPU, "PyTorch finds no CUDA GPU. Use --device cpu.")

@@ -25,8 +25,43 @@ def resample(
     the target's spacing when going to a coarser grid.
     """
     box = box or target.whole
+    blur_zyx_mm = _along_axes(blur_mm, source)
+    parallel = _parallel_indices(source, target, box)
+    if parallel is None:
+        return _oblique(values, source, target, box, blur_zyx_mm, fill)
+    indices, source_axes = parallel
+    result = _separable(values, source, indices, blur_zyx_mm, fill)
+    return np.ascontiguousarray(result.transpose(source_axes))
+
+
+def axis_matrices(
+    source: Geometry, target: Geometry, blur_mm: ArrayLike
+) -> tuple[list[Array], Array] | None:
+    """Return the (output, input) matrix of each axis, and the target's voxels inside `source`.
+
+    Returns None unless each axis of the one grid is parallel to the same axis of the other.
+    """
+    parallel = _parallel_indices(source, target, target.whole)
+    if parallel is None or parallel[1] != [0, 1, 2]:
+        return None
+    indices = parallel[0]
+    z, y, x = (~outside for outside in map(_outside, indices, source.shape_zyx))
+    matrices = list(map(_weights, indices, source.axes_mm, _along_axes(blur_mm, source)))
+    return matrices, z[:, None, None] & (y[:, None] & x)
+
+
+def _along_axes(blur_mm: ArrayLike, grid: Geometry) -> Array:
+    return np.broadcast_to(blur_mm, 3)[np.abs(grid.directions).argmax(1)]
+
+
+def _parallel_indices(
+    source: Geometry, target: Geometry, box: Box
+) -> tuple[list[Array], list[int]] | None:
+    """Return the indices to sample along each source axis, and each target axis's source axis.
+
+    Returns None if the two grids' axes are not parallel.
+    """
     sizes = box_shape(box)
-    blur_zyx_mm = np.broadcast_to(blur_mm, 3)[np.abs(source.directions).argmax(1)]
     # The source indices met on a walk along each of the target's axes.
     walks = []
     for size, step in zip(sizes, np.eye(3), strict=True):
@@ -36,12 +71,11 @@ def resample(
     moves = np.array([np.ptp(walk, axis=0) > 0.02 for walk in walks])
     axes_are_parallel = (moves.sum(0) == 1).all() and (moves.sum(1) == 1).all()
     if not axes_are_parallel:
-        return _oblique(values, source, target, box, blur_zyx_mm, fill)
+        return None
     indices = []
     for source_axis, target_axis in enumerate(moves.argmax(0)):
         indices.append(walks[target_axis][: sizes[target_axis], source_axis])
-    result = _separable(values, source, indices, blur_zyx_mm, fill)
-    return np.ascontiguousarray(result.transpose(moves.argmax(1)))
+    return indices, moves.argmax(1).tolist()
 
 
 def resample_upright(
@@ -56,13 +90,14 @@ def _separable(
     values: Array, source: Geometry, indices: list[Array], blur_zyx_mm: Array, fill: float
 ) -> Array:
     """Resample with one matrix per axis: three matrix products, however uneven the slices."""
-    result = apply_matrices(values, list(map(_weights, indices, source.axes_mm, blur_zyx_mm)))
+    matrices = map(_weights, indices, source.axes_mm, blur_zyx_mm)
+    result = apply_matrices(values, list(map(BandedMatrix, matrices)))
     for axis, index in enumerate(indices):
         np.moveaxis(result, axis, 0)[_outside(index, source.shape_zyx[axis])] = fill
     return result
 
 
-def _weights(index: Array, axis_mm: Array, blur_mm: float) -> BandedMatrix:
+def _weights(index: Array, axis_mm: Array, blur_mm: float) -> Array:
     """Return triangular weights at each fractional `index`."""
     voxels = np.arange(len(axis_mm))
     index = np.clip(index, 0, voxels[-1])
@@ -79,7 +114,7 @@ def _weights(index: Array, axis_mm: Array, blur_mm: float) -> BandedMatrix:
     weights /= weights.sum(1, keepdims=True)
     matrix = np.zeros((len(index), len(voxels)), np.float32)
     matrix[np.nonzero(exists)[0], near[exists]] = weights[exists]
-    return BandedMatrix(matrix)
+    return matrix
 
 
 def _oblique(

@@ -17,11 +17,11 @@ class BandedMatrix:
 
     def __init__(self, matrix: Array) -> None:
         self.size = len(matrix)
-        self.used = _used(matrix)
+        self.used = used_inputs(matrix)
         matrix = matrix[:, self.used].astype(np.float32)
         self.blocks: list[tuple[slice, slice, Array]] = []
         for rows in chunks(self.size, _OUTPUTS_AT_ONCE):
-            band = _used(matrix[rows])
+            band = used_inputs(matrix[rows])
             self.blocks.append((rows, band, matrix[rows, band].copy()))
 
     def apply_to_rows(self, values: Array) -> Array:
@@ -57,6 +57,7 @@ def apply_matrices(values: Array, weights: Sequence[BandedMatrix]) -> Array:
     return result.reshape(z.size, y.size, x.size)
 
 
-def _used(matrix: Array) -> slice:
+def used_inputs(matrix: Array) -> slice:
+    """Return the columns from the first to the last that has a weight."""
     needed = np.flatnonzero(matrix.any(0))
     return slice(needed[0], needed[-1] + 1)

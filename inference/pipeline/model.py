@@ -1,5 +1,6 @@
 """A CT in, its organs out: find the head and neck, segment it, return to the CT's grid."""
 
+from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,11 +16,11 @@ from inference.checks.scan import check_slices
 from inference.image.geometry import Array, Geometry, Volume, enclosing_bounds, with_margin
 from inference.image.gridded_masks import GriddedMasks
 from inference.image.mask import Mask, bounding_box
-from inference.image.resample import resample_upright
 from inference.model.device import Device
-from inference.model.manifest import Graph, NnUnetPart, Stage, read_graph, read_manifest
-from inference.onnx.runtime import open_network
-from inference.onnx.sliding_window import Predictor, mean_of
+from inference.model.manifest import Graph, Stage, read_graph, read_manifest
+from inference.onnx.gpu import try_on_gpu
+from inference.onnx.networks import Network, open_network
+from inference.onnx.sessions import release_memory
 from inference.pipeline.edges import resample_to_scan
 from inference.pipeline.nnunet import NnUnetRunner
 from inference.pipeline.prepared_scan import PreparedScan, prepare_scan
@@ -42,21 +43,34 @@ class _HeadLocation:
 
 
 class Model:
-    """One model folder, with its networks loaded."""
+    """One model folder, with its networks loaded.
+
+    All its networks run on one `device`. Under AUTO that is the CPU if any of them fails on the
+    GPU, and `why_not_gpu` says how.
+    """
 
     def __init__(self, folder: Path, device: Device) -> None:
         self.manifest = read_manifest(folder)
-        self.device = device
+        self.folder = folder
         self.why_not_gpu = ""
-        self._folder = folder
-        segmenter = self.manifest.segmenter
-        self._segmenter: StageRunner | list[NnUnetRunner]
-        if isinstance(segmenter, Stage):
-            self._segmenter = self._open_stage(segmenter)
+        if not device.allows_gpu:
+            self._load(device)
         else:
-            self._segmenter = list(map(self._open_part, segmenter.parts))
-        self._locator = self._open_stage(self.manifest.locator)
-        self._refiners = list(map(self._open_stage, self.manifest.refiners))
+            self.why_not_gpu = try_on_gpu(lambda: self._load(Device.CUDA), device)
+            if self.why_not_gpu:
+                self._load(Device.CPU)
+        release_memory()
+
+    def in_one_pass(self) -> "Model":
+        """Return it without the ensembles, mirroring and overlap that make an import slow."""
+        quick = copy(self)
+        if not isinstance(self._segmenter, StageRunner):
+            changes = {"mirror_axes": (), "step": 1.0}
+            quick._segmenter = [
+                NnUnetRunner(runner.networks[:1], runner.part.model_copy(update=changes))
+                for runner in self._segmenter
+            ]
+        return quick
 
     def segment(self, volume: Volume) -> Segmentation:
         """Contour a scan, or refuse one that shows no head and neck."""
@@ -65,18 +79,30 @@ class Model:
 
     def segment_prepared(self, prepared: PreparedScan) -> Segmentation:
         """Contour a scan that is prepared already, and run every check on the contours."""
+        head, masks = self._draw(prepared)
+        with prepared.stopwatch.timing("checks"):
+            return self._checked(masks, head, prepared)
+
+    def _draw(self, prepared: PreparedScan) -> tuple[_HeadLocation, dict[str, Mask]]:
+        with prepared.stopwatch.timing("locator"):
+            head = self._locate(prepared.coarse, prepared.patient)
+        if isinstance(self._segmenter, StageRunner):
+            return head, self._draw_in_stages(self._segmenter, prepared, head)
+        masks: dict[str, Mask] = {}
+        with prepared.stopwatch.timing("segmenter"):
+            for part in self._segmenter:
+                masks |= part.draw(prepared.volume, head.shift_mm, prepared)
+        return head, masks
+
+    def _checked(
+        self, masks: dict[str, Mask], head: _HeadLocation, prepared: PreparedScan
+    ) -> Segmentation:
         volume, geometry = prepared.volume, prepared.volume.geometry
         organs = self.manifest.organs
-        head = self._locate(prepared.coarse, prepared.patient)
+        drawn = _locations(masks, geometry)
         if isinstance(self._segmenter, StageRunner):
-            masks = self._draw(self._segmenter, volume, head)
-            drawn = _locations(masks, geometry)
             findings = layout.check_layout(drawn, organs)
         else:
-            masks = {}
-            for part in self._segmenter:
-                masks |= part.draw(volume, head.shift_mm, prepared)
-            drawn = _locations(masks, geometry)
             drawn.pop(BODY, None)
             findings = check_imported(self.manifest.organ_names, masks, geometry, head.seen, organs)
 
@@ -103,60 +129,71 @@ class Model:
         offset_hu = prepared.calibration.offset_hu
         return Segmentation(geometry, masks, tuple(findings), clearance_mm, offset_hu=offset_hu)
 
+    def _load(self, device: Device) -> None:
+        manifest, self.device = self.manifest, device
+        self._segmenter: StageRunner | list[NnUnetRunner]
+        if isinstance(manifest.segmenter, Stage):
+            self._segmenter = self._open_stage(manifest.segmenter)
+        else:
+            parts = manifest.segmenter.parts
+            self._segmenter = [NnUnetRunner(self._open(part.graphs), part) for part in parts]
+        self._locator = self._open_stage(manifest.locator)
+        self._refiners = list(map(self._open_stage, manifest.refiners))
+
     def _open_stage(self, stage: Stage) -> StageRunner:
-        network = self._open(stage.graphs)
-        return StageRunner(network, stage.design, self.manifest.training.resolution_mm)
+        networks = self._open(stage.graphs)
+        return StageRunner(networks, stage.design, self.manifest.training.resolution_mm)
 
-    def _open_part(self, part: NnUnetPart) -> NnUnetRunner:
-        return NnUnetRunner(self._open(part.graphs, wide=True), part)
-
-    def _open(self, graphs: tuple[Graph, ...], *, wide: bool = False) -> Predictor:
-        """Load graphs as one network. The first that is loaded decides the device for all."""
-        networks = []
-        for graph in graphs:
-            content = read_graph(self._folder, graph)
-            network, why_not_gpu = open_network(content, self.device, wide=wide)
-            self.device = network.device
-            self.why_not_gpu = self.why_not_gpu or why_not_gpu
-            networks.append(network)
-        return mean_of(networks)
+    def _open(self, graphs: tuple[Graph, ...]) -> list[Network]:
+        contents = (read_graph(self.folder, graph) for graph in graphs)
+        return [open_network(content, self.device) for content in contents]
 
     def _locate(self, coarse: Volume, patient: Array) -> _HeadLocation:
         organs, design = self.manifest.organs, self._locator.design
         bounds_mm = coarse.geometry.bounds_mm(bounding_box(patient))
         bounds_mm = with_margin(bounds_mm, design.spacing_zyx_mm[::-1])
         # A body slightly larger than the window would cost eight windows, for skin alone.
-        window_mm = np.array(design.window_mm)
-        excess_mm = np.ptp(bounds_mm, axis=0) - window_mm
-        is_slight = (excess_mm > 0) & (excess_mm < LOCATOR_TRIM_SHARE * window_mm)
-        bounds_mm = with_margin(bounds_mm, -excess_mm * is_slight / 2)
+        bounds_mm = self._locator.trimmed(
+            bounds_mm, LOCATOR_TRIM_SHARE * np.array(design.window_mm)
+        )
+        grid = Geometry.upright(bounds_mm, design.spacing_zyx_mm)
         # The coarse volume is blurred already.
-        view = resample_upright(coarse, bounds_mm, design.spacing_zyx_mm, 0.0)
-        masks = self._locator.draw(view, coarse.geometry, {}).masks
-        seen = _locations(masks, view.geometry)
+        masks = self._locator.draw(coarse, grid, 0.0, {}).masks
+        seen = _locations(masks, grid)
         trusted = dict(seen)
         for finding in layout.check_layout(seen, organs):
             trusted.pop(finding.organ, None)
         trusted = trusted or seen
-        corners_mm = [view.geometry.bounds_mm(masks[name].box) for name in trusted]
+        corners_mm = [grid.bounds_mm(masks[name].box) for name in trusted]
         shift_mm = layout.head_shift_mm(seen, organs)
         return _HeadLocation(trusted, enclosing_bounds(corners_mm), shift_mm)
 
-    def _draw(self, segmenter: StageRunner, volume: Volume, head: _HeadLocation) -> dict[str, Mask]:
+    def _draw_in_stages(
+        self, segmenter: StageRunner, prepared: PreparedScan, head: _HeadLocation
+    ) -> dict[str, Mask]:
+        volume, timing = prepared.volume, prepared.stopwatch.timing
         centres_mm = {}
         for organ in self.manifest.organs:
             centres_mm[organ.name] = organ.centre_mm + head.shift_mm
         for name, location in head.seen.items():
             centres_mm[name] = location.centre_mm
-        crop_mm = with_margin(head.bounds_mm, CROP_MARGIN_MM)
-        rough = segmenter.draw_around(volume, crop_mm, centres_mm)
+        crop_mm = with_margin(head.bounds_mm, CROP_MARGIN_MM).clip(*volume.geometry.bounds_mm())
+        # Half of the margin is not worth a second window.
+        crop_mm = segmenter.trimmed(crop_mm, CROP_MARGIN_MM)
+        with timing("segmenter"):
+            rough = segmenter.draw_around(volume, crop_mm, centres_mm)
         unrefined = set(rough.masks)
         refined: list[GriddedMasks] = []
         for refiner in self._refiners:
             unrefined.difference_update(refiner.design.organ_names)
-            refined += refine(refiner, volume, rough, centres_mm)
+            with timing("refiners"):
+                refined += refine(refiner, volume, rough, centres_mm)
+        with timing("back to the CT's grid"):
+            return self._on_scan([rough.only(unrefined), *refined], volume)
+
+    def _on_scan(self, drawings: list[GriddedMasks], volume: Volume) -> dict[str, Mask]:
         masks: dict[str, Mask] = {}
-        for drawn in rough.only(unrefined), *refined:
+        for drawn in drawings:
             masks |= resample_to_scan(drawn, volume, self.manifest.edges)
         for name, rule in self.manifest.edges.items():
             if rule.unbroken and name in masks:

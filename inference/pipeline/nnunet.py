@@ -1,8 +1,8 @@
 """nnU-Net v2's way from a CT to labels, step for step, so that imported models draw as at home."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import combinations
 
 import numpy as np
 from scipy import ndimage
@@ -14,8 +14,10 @@ from inference.image.parallel import parallel_map
 from inference.image.resample import AIR_HU, resample
 from inference.image.separable import BandedMatrix, apply_matrices
 from inference.model.manifest import NnUnetPart, Resampling
-from inference.onnx.sliding_window import Predictor, WindowFilter, predict
-from inference.pipeline.nnunet_labels import beats_background, to_label_map
+from inference.onnx.networks import Network
+from inference.onnx.sessions import to_device
+from inference.onnx.sliding_window import SlidingWindow, WindowFilter
+from inference.pipeline.nnunet_labels import to_label_map
 from inference.pipeline.prepared_scan import PreparedScan
 
 # The direction in patient coordinates that each letter of an orientation stands for.
@@ -29,7 +31,7 @@ _SKIN_MM = 6.0
 class NnUnetRunner:
     """Runs one imported nnU-Net configuration on a CT."""
 
-    network: Predictor
+    networks: Sequence[Network]
     part: NnUnetPart
 
     def draw(
@@ -57,9 +59,9 @@ class NnUnetRunner:
         del hu
         window_filter = None
         if prepared:
-            window_filter = WindowFilter(_patient_on(prepared, grid, box, coarse), self._finds)
-        overlap = 1 - part.step
-        scores = predict(self._mirrored, values, part.patch, overlap, _gaussian, 0, window_filter)
+            patient = _patient_on(prepared, grid, box, coarse)
+            window_filter = WindowFilter(patient, has_background=not part.regions_class_order)
+        scores = self._scores(values, window_filter)
         back = resize_matrices(coarse, shape, target_mm, spacing_mm, part.score_resampling)
         label_map = to_label_map(scores, back, part.regions_class_order)
         masks = {}
@@ -95,19 +97,16 @@ class NnUnetRunner:
         parallel_map(normalise, hu)
         return hu
 
-    def _finds(self, scores: Array) -> Array:
-        return beats_background(scores, bool(self.part.regions_class_order))
-
-    def _mirrored(self, patch: Array) -> Array:
-        """Return the mean scores over every combination of flips."""
-        axes = [axis - 3 for axis in self.part.mirror_axes]
-        total = self.network(patch)
-        if not axes:
-            return total
-        for count in range(1, len(axes) + 1):
-            for flip in combinations(axes, count):
-                total = total + np.flip(self.network(np.flip(patch, flip).copy()), flip)
-        return np.divide(total, 2 ** len(axes), dtype=np.float32)
+    def _scores(self, values: Array, window_filter: WindowFilter | None) -> Array:
+        """Return each class's score as (class, z, y, x), and free the networks' memory."""
+        part = self.part
+        sliding = SlidingWindow(
+            self.networks, part.patch, 1 - part.step, _gaussian, 0, part.mirror_axes
+        )
+        scores = sliding.predict(to_device(values, self.networks[0].device), window_filter)
+        for network in self.networks:
+            network.release_memory()
+        return scores.take_all()
 
 
 def _patient_on(prepared: PreparedScan, grid: Geometry, box: Box, shape: Array) -> Array:

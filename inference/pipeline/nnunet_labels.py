@@ -41,7 +41,7 @@ class LabelMap:
         return Mask.of(np.where(inside, levels, ~levels * (levels > 0)), offset_box(box, within))
 
 
-def beats_background(scores: Array, as_regions: bool) -> Array:
+def _beats_background(scores: Array, as_regions: bool) -> Array:
     """Return where each class beats the background. Regions have no channel for that."""
     if as_regions:
         return scores > 0
@@ -59,7 +59,7 @@ def to_label_map(
         used = BandedMatrix(matrices[0][planes]).used
         # One more on either side, for the rim of what lies in the next slab.
         near = slice(max(used.start - 1, 0), used.stop + 1)
-        contending = beats_background(scores[:, near], bool(region_labels))
+        contending = _beats_background(scores[:, near], bool(region_labels))
         found = bounding_box(np.asarray(contending.any(0)))
         if found is None:
             return {}

@@ -1,18 +1,20 @@
 """One trained network at work: from a view of the CT to a mask per organ."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 
 from inference.image.components import BY_CORNERS, ConnectedComponents
-from inference.image.geometry import Array, Box, Geometry, Volume, offset_box, with_margin, with_rim
+from inference.image.geometry import Array, Box, Geometry, Volume, overlap_of, with_margin, with_rim
 from inference.image.gridded_masks import GriddedMasks
-from inference.image.mask import Mask, bounding_box
-from inference.image.resample import resample_upright
+from inference.image.mask import Mask
 from inference.model.manifest import NetworkDesign, Vector
-from inference.onnx.sliding_window import Predictor, predict
+from inference.onnx.networks import Network
+from inference.onnx.sliding_window import SlidingWindow
+from inference.onnx.views import view_on
 
 CROP_GROWTH_MM = 60.0
 # A piece this small beside the organ's largest is noise. A resected mandible has two large ones.
@@ -23,30 +25,31 @@ OrganCentres = Mapping[str, Array]
 
 @dataclass(frozen=True)
 class StageRunner:
-    """Runs one trained network on a CT.
+    """Runs one trained network, or an ensemble of one design, on a CT.
 
     `resolution_mm` is that of the training scans, unless the design has its own. Sharper scans are
     blurred to it. `centres_mm`, where the methods take it, says roughly where each organ is.
     """
 
-    network: Predictor
+    networks: Sequence[Network]
     design: NetworkDesign
     resolution_mm: Vector
 
-    def draw(self, view: Volume, scan: Geometry, centres_mm: OrganCentres) -> GriddedMasks:
-        """Run the network on a view that has its spacing. `scan` is the grid that was scanned."""
+    def draw(
+        self, volume: Volume, grid: Geometry, blur_mm: ArrayLike, centres_mm: OrganCentres
+    ) -> GriddedMasks:
+        """Run the network on a scan, resampled to a grid that has the network's spacing."""
+        design = self.design
+        view = view_on(self.networks[0].device, volume, grid, blur_mm)
+        logits = SlidingWindow(self.networks, design.window_zyx, design.overlap).predict(view)
         # Beyond the scan the network only guesses; a voxel of that lets the edge interpolate.
-        grid, design = view.geometry, self.design
-        scanned = grid.box_around(scan.bounds_mm())
-        logits = predict(self.network, view.hu, design.window_zyx, design.overlap)[:, *scanned]
+        scanned = grid.box_around(volume.geometry.bounds_mm())
         masks = {}
-        for names, values in zip(design.channels, logits, strict=True):
-            tight = bounding_box(values > 0)
-            if tight is None:
+        for channel, tight in enumerate(logits.boxes_above_zero()):
+            box = tight and overlap_of(with_rim(tight, grid.shape_zyx), scanned)
+            if box is None:
                 continue
-            local_box = with_rim(tight, values.shape)
-            merged = special.expit(values[local_box])
-            box = offset_box(local_box, scanned)
+            names, merged = design.channels[channel], special.expit(logits.crop(channel, box))
             for name, probability in _by_side(names, merged, grid, box, centres_mm):
                 mask = Mask.of(_without_strays(probability), box)
                 if mask:
@@ -59,8 +62,8 @@ class StageRunner:
         """Draw within `bounds_mm` of a scan."""
         spacing_zyx_mm = self.design.spacing_zyx_mm
         blur_mm = np.maximum(self.design.resolution_mm or self.resolution_mm, spacing_zyx_mm[::-1])
-        view = resample_upright(volume, self._filling_window(bounds_mm), spacing_zyx_mm, blur_mm)
-        return self.draw(view, volume.geometry, centres_mm)
+        grid = Geometry.upright(self._filling_window(bounds_mm), spacing_zyx_mm)
+        return self.draw(volume, grid, blur_mm, centres_mm)
 
     def draw_around(
         self, volume: Volume, bounds_mm: Array, centres_mm: OrganCentres
@@ -77,6 +80,12 @@ class StageRunner:
             if not reached.any():
                 return drawing
             bounds_mm = with_margin(bounds_mm, reached * CROP_GROWTH_MM)
+
+    def trimmed(self, bounds_mm: Array, slack_mm: ArrayLike) -> Array:
+        """Cut bounds to the size of the window along each axis where they exceed it slightly."""
+        excess_mm = np.ptp(bounds_mm, axis=0) - self.design.window_mm
+        is_slight = (excess_mm > 0) & (excess_mm < slack_mm)
+        return with_margin(bounds_mm, -excess_mm * is_slight / 2)
 
     def _filling_window(self, bounds_mm: Array) -> Array:
         """Widen bounds to the size of the window, which costs nothing more."""

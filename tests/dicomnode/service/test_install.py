@@ -1,6 +1,7 @@
 """The systemd units, what `serve` tells systemd, and `check`."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -28,8 +29,11 @@ def test_the_units_pass_systemds_own_checks(tool, units):
         return subprocess.run([tool("systemd-analyze"), *arguments], capture_output=True, text=True)
 
     verdict = analyze("verify", *units)
-    assert len(units) == 2 and (verdict.returncode, verdict.stdout + verdict.stderr) == (0, "")
+    assert len(units) == 3 and (verdict.returncode, verdict.stdout + verdict.stderr) == (0, "")
     for unit in units:
+        if unit.name == "dicomnode-gpu.service":
+            continue
+        assert "dicomnode-gpu.service" in unit.read_text().partition("After=")[2].splitlines()[0]
         exposure = analyze("security", "--offline=true", "--threshold=25", unit)
         assert exposure.returncode == 0, exposure.stdout
 
@@ -56,8 +60,10 @@ def test_check_passes_what_works_and_names_what_does_not(tmp_path):
     with Tps() as tps, Webhook() as hook:
         extra = f"[[out_folders]]\nname = 'OUT'\npath = 'share'\n[notify]\nwebhook = '{hook.url}'"
         node = Node(tmp_path, tps.port, extra=extra)
-        passed = node.command("check", "--notify")
+        passed = node.command("check", "--notify", "--benchmark")
     assert passed.returncode == 0 and "30 structures" in passed.stdout, passed.stdout
+    assert re.search(r"^ +segmenter +\d\.\d\d s +\d+\.\d\d s$", passed.stdout, re.MULTILINE)
+    assert re.search(r"lowest Dice is (0\.9|1\.0)", passed.stdout)
     assert [message["kind"] for message in hook.messages] == ["test"]
 
     shutil.rmtree(tmp_path / "share")

@@ -19,7 +19,7 @@ from inference.image.resample import resample_upright
 from inference.io import nifti
 from inference.model.device import Device
 from inference.model.manifest import read_graph
-from inference.onnx.runtime import CpuNetwork
+from inference.onnx.networks import open_network
 from inference.pipeline.model import Model
 from inference.pipeline.nnunet import NnUnetRunner
 from tests.finetune.nnunet.folders import dataset, plans, residual, write_results
@@ -123,8 +123,8 @@ def test_other_kinds_of_model_draw_what_nnunet_predicts(tmp_path, monkeypatch, k
 
     choices = ImportOptions() if "reoriented" in kind else LPS
     (part,) = import_model([folder], tmp_path / "out", "other", choices).segmenter.parts
-    network = CpuNetwork(read_graph(tmp_path / "out", part.graphs[0]))
-    masks = NnUnetRunner(network, part).draw(head, np.zeros(3))
+    network = open_network(read_graph(tmp_path / "out", part.graphs[0]), Device.CPU_FLOAT32)
+    masks = NnUnetRunner([network], part).draw(head, np.zeros(3))
     assert agreement(masks, theirs, list(labels["labels"])[1:]) >= 0.999
 
 

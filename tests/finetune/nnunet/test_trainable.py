@@ -11,7 +11,7 @@ from inference.image.geometry import Geometry, Volume
 from inference.image.mask import Mask, dice
 from inference.model.device import Device
 from inference.model.manifest import read_graph
-from inference.onnx.runtime import CpuNetwork
+from inference.onnx.networks import open_network
 from inference.pipeline.model import Model
 from inference.pipeline.nnunet import NnUnetRunner
 from tests.finetune.nnunet.folders import dataset, plans, write_results
@@ -33,7 +33,8 @@ def test_training_sees_the_network_as_serving_does(tmp_path, orientation):
     design = network.design
     hu = np.random.default_rng(0).uniform(-300, 600, design.window_zyx).astype(np.float32)
     grid = Geometry.regular([0, 0, 0], np.diag(design.spacing_zyx_mm)[:, ::-1], hu.shape)
-    runner = NnUnetRunner(CpuNetwork(read_graph(tmp_path / "m", part.graphs[0])), part)
+    graph = read_graph(tmp_path / "m", part.graphs[0])
+    runner = NnUnetRunner([open_network(graph, Device.CPU_FLOAT32)], part)
     served = runner.draw(Volume(hu, grid), np.zeros(3))
     labels = network(torch.from_numpy(hu)[None, None])[0].argmax(0).numpy()
     assert served

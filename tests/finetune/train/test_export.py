@@ -6,8 +6,9 @@ import torch
 import finetune
 from finetune.networks import build
 from finetune.train.export import export, load_network
-from inference.model.manifest import Stage
+from inference.model.manifest import Stage, read_graph
 from tests.finetune.plans import design
+from tests.rig.precisions import assert_runs_in_every_precision
 
 CHANNELS = [("Brainstem",), ("Larynx",)]
 RANGE = {"range_hu": (-100, 300)}
@@ -43,6 +44,12 @@ def test_old_organs_keep_their_weights_when_a_new_one_comes_before_them(exported
     loaded = load_network(folder, stage, wider).eval()
     # In a softmax, the new organ is here and there the nearest rival.
     assert torch.isclose(loaded(HU)[:, [2, 1]], network(HU), atol=1e-4).float().mean() > 0.98
+
+
+def test_the_graph_runs_in_every_precision(exported):
+    network, folder, stage = exported
+    expected = network(HU).detach().numpy()
+    assert_runs_in_every_precision(read_graph(folder, stage.graphs[0]), HU.numpy(), expected)
 
 
 def test_the_graph_holds_no_path_of_the_training_machine(exported):

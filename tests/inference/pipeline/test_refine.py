@@ -5,6 +5,7 @@ from inference.image.geometry import Geometry, Volume
 from inference.image.gridded_masks import GriddedMasks
 from inference.image.mask import Mask
 from inference.model.manifest import NetworkDesign
+from inference.onnx.networks import FunctionNetwork
 from inference.pipeline.refine import refine
 from inference.pipeline.stage import StageRunner
 
@@ -23,7 +24,8 @@ DESIGN = NetworkDesign(
 def test_one_window_follows_the_segmenter_unless_that_drew_far_too_much(drawn, expected_mm):
     voxels = np.zeros(GRID.shape_zyx, bool)
     voxels[drawn, drawn, drawn] = True
-    refiner = StageRunner(lambda hu: np.ones((1, *hu.shape), np.float32), DESIGN, (1, 1, 1))
+    network = FunctionNetwork(lambda hu: np.ones((1, *hu.shape), np.float32))
+    refiner = StageRunner([network], DESIGN, (1, 1, 1))
     volume = Volume(np.zeros(GRID.shape_zyx), GRID)
     rough = GriddedMasks(GRID, {"Pituitary": Mask.of(voxels)})
     (refined,) = refine(refiner, volume, rough, {"Pituitary": np.full(3, 30.0)})

@@ -3,6 +3,7 @@ import pytest
 
 from inference.image.geometry import Geometry, Volume
 from inference.model.manifest import NetworkDesign
+from inference.onnx.networks import FunctionNetwork
 from inference.pipeline.stage import StageRunner
 
 GRID = Geometry.upright(np.array([[-60, -20, -100], [60, 20, 100]]), (2, 2, 2))
@@ -18,7 +19,7 @@ def bright_finder(channel):
         spacing_zyx_mm=(2, 2, 2),
         window_zyx=(16,) * 3,
     )
-    return StageRunner(lambda hu: hu[None] / 100, design, (1, 1, 1))
+    return StageRunner([FunctionNetwork(lambda hu: hu[None] / 100)], design, (1, 1, 1))
 
 
 def scan(*boxes):
