@@ -17,10 +17,9 @@ from dicomnode.dicom.files import EncodedInstance, read_dataset, refusing_damage
 from dicomnode.dicom.output_rois import OutputRoi
 from dicomnode.dicom.rtstruct.label import StructureSetLabel
 from dicomnode.dicom.rtstruct.naming import roi_names
+from dicomnode.dicom.seg_frames import replace_frames
 from inference.anatomy.organs import fma_id
 from inference.errors import Code, Refusal
-from inference.image.geometry import Array
-from inference.image.mask import Mask
 
 _ANATOMY = CodedConcept("123037004", "SCT", "Anatomical Structure")
 _ARTIFICIAL_INTELLIGENCE = CodedConcept("123110", "DCM", "Artificial Intelligence")
@@ -44,12 +43,15 @@ def write_segmentation(
     masks = {roi: roi.mask for roi in rois if roi.mask}
     if not masks:
         raise Refusal(Code.INVALID_INPUT, "Every structure is empty.")
+    grid = stack.geometry
+    step_mm, *pixel_mm = grid.spacing_zyx_mm.round(6).tolist()
+    thickness_mm = stack.images[0].frame.thickness_mm or step_mm
     with refusing_damage(stack.header.path):
-        paths = dict.fromkeys(header.path for header, _ in stack.images)
-        sources = [_with_type_2_elements(read_dataset(path)) for path in paths]
+        source = _with_type_2_elements(read_dataset(stack.header.path))
+        # highdicom writes all that does not grow with the frames, around one that stands in.
         segmentation = Segmentation(
-            sources,
-            _voxels(list(masks.values()), stack, sources),
+            [source],
+            np.ones((1, grid.rows, grid.columns), "u1"),
             "BINARY",
             _segments(list(masks)),
             series_instance_uid=uid.generate_uid(None),
@@ -63,7 +65,14 @@ def write_segmentation(
             series_description=f"dicomnode {label.full}",
             content_label=label.short.upper().replace(" ", "_"),
             content_description="Automatic contours: review before use",
+            transfer_syntax_uid=uid.ImplicitVRLittleEndian,
+            pixel_measures=highdicom.PixelMeasuresSequence(pixel_mm, thickness_mm),
+            plane_orientation=highdicom.PlaneOrientationSequence(
+                "PATIENT", grid.directions[:0:-1].ravel().round(9).tolist()
+            ),
+            plane_positions=[highdicom.PlanePositionSequence("PATIENT", [0, 0, 0])],
         )
+        replace_frames(segmentation, stack, list(masks.values()))
         file = io.BytesIO()
         segmentation.save_as(file, enforce_file_format=True)
     return EncodedInstance(segmentation.SOPInstanceUID, file.getvalue())
@@ -73,24 +82,6 @@ def _with_type_2_elements(dataset: Dataset) -> Dataset:
     for keyword in _TYPE_2_KEYWORDS:
         dataset.setdefault(keyword, "")
     return dataset
-
-
-def _voxels(masks: Sequence[Mask], stack: Stack, sources: list[Dataset]) -> Array:
-    """Return the masks as (frame, row, column, segment), in the order of the sources' frames.
-
-    In memory the segments come first, so the slices that an organ is not in are never touched.
-    """
-    grid = stack.geometry
-    frames = int(sources[0].get("NumberOfFrames") or 1)
-    # An Enhanced CT keeps its frames in any order.
-    if frames > 1:
-        places = [image.frame.index for image in stack.images]
-    else:
-        places = list(range(len(stack.images)))
-    voxels = np.zeros((len(masks), max(frames, len(places)), grid.rows, grid.columns), "u1")
-    for segment, mask in zip(voxels, masks, strict=True):
-        segment[places[mask.box[0]], mask.box[1], mask.box[2]] = mask.voxels
-    return np.moveaxis(voxels, 0, -1)
 
 
 def _segments(rois: Sequence[OutputRoi]) -> list[SegmentDescription]:

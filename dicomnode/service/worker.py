@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
+from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -54,6 +55,9 @@ def run_worker(config: Config, supervisor: Connection) -> None:
         info = WorkerInfo(
             os.getpid(), default.device, models.why_not_gpu, default.name, gpu_is_unused
         )
+        if any(route.seg_to for route in config.routes):
+            # Or the first SEG would wait for highdicom to be imported.
+            import_module("dicomnode.dicom.seg")
         prefetcher = Prefetcher()
         executor.retry_on_outage(lambda: open_database(config.node).connect().close())
         _launch(config, models, prefetcher, info)

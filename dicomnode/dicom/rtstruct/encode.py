@@ -1,4 +1,4 @@
-"""The two long sequences of a structure set, encoded in bulk as implicit VR little endian.
+"""Long sequences, such as a structure set's, encoded in bulk as implicit VR little endian.
 
 pydicom would make an object of every element and number, which takes seconds.
 """
@@ -13,6 +13,7 @@ from pydicom.datadict import tag_for_keyword
 from pydicom.dataelem import RawDataElement
 from pydicom.tag import Tag
 
+from dicomnode.dicom.ct.header import Header
 from dicomnode.dicom.ct.stack import StackImage
 from dicomnode.dicom.rtstruct.trace import Contour
 from inference.image.geometry import Array
@@ -23,24 +24,34 @@ _ITEM = struct.pack("<HH", 0xFFFE, 0xE000)
 
 def image_reference(image: StackImage) -> bytes:
     """Encode one item of a Contour Image Sequence."""
-    header, frame = image
-    fields = [
-        _element("ReferencedSOPClassUID", header.sop_class_uid.encode(), b"\0"),
-        _element("ReferencedSOPInstanceUID", header.sop_instance_uid.encode(), b"\0"),
+    return item(frame_reference(image))
+
+
+def instance_reference(header: Header) -> list[bytes]:
+    """Encode the elements that name a file."""
+    return [
+        element("ReferencedSOPClassUID", header.sop_class_uid.encode(), b"\0"),
+        element("ReferencedSOPInstanceUID", header.sop_instance_uid.encode(), b"\0"),
     ]
+
+
+def frame_reference(image: StackImage) -> list[bytes]:
+    """Encode the elements that name a slice: its file, and its frame in an Enhanced CT."""
+    header, frame = image
+    fields = instance_reference(header)
     if header.sop_class_uid != uid.CTImageStorage:
-        fields.append(_element("ReferencedFrameNumber", b"%d" % (frame.index + 1)))
-    return _item(fields)
+        fields.append(element("ReferencedFrameNumber", b"%d" % (frame.index + 1)))
+    return fields
 
 
 def contour_item(contour: Contour, references: Sequence[bytes]) -> bytes:
     """Encode one item of a Contour Sequence. `references` has each slice's image reference."""
-    return _item(
+    return item(
         [
-            _element("ContourImageSequence", references[contour.slice_index]),
-            _element("ContourGeometricType", b"CLOSED_PLANAR"),
-            _element("NumberOfContourPoints", b"%d" % len(contour.points_mm)),
-            _element("ContourData", decimals(contour.points_mm.ravel())),
+            element("ContourImageSequence", references[contour.slice_index]),
+            element("ContourGeometricType", b"CLOSED_PLANAR"),
+            element("NumberOfContourPoints", b"%d" % len(contour.points_mm)),
+            element("ContourData", decimals(contour.points_mm.ravel())),
         ]
     )
 
@@ -75,11 +86,13 @@ def encode_sequence(keyword: str, items: Iterable[bytes]) -> RawDataElement:
     return RawDataElement(Tag(keyword), "SQ", len(value), value, 0, True, True)
 
 
-def _item(fields: list[bytes]) -> bytes:
+def item(fields: list[bytes]) -> bytes:
+    """Encode an item of a sequence. Its elements must be in the order of their tags."""
     value = b"".join(fields)
     return _ITEM + struct.pack("<I", len(value)) + value
 
 
-def _element(keyword: str, value: bytes, padding: bytes = b" ") -> bytes:
+def element(keyword: str, value: bytes, padding: bytes = b" ") -> bytes:
+    """Encode an element. The value of a sequence is its items."""
     value += padding * (len(value) % 2)
     return struct.pack("<HHI", *divmod(tag_for_keyword(keyword) or 0, 0x10000), len(value)) + value
