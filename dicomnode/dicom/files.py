@@ -3,21 +3,27 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+import pydicom
 from pydicom import DataElement, Dataset, FileDataset, uid
 from pydicom.dataelem import RawDataElement
 from pydicom.filereader import read_partial
 from pydicom.multival import MultiValue
+from pydicom.tag import Tag
 
-from dicomnode.dicom.patient import Patient
+from dicomnode.dicom.patient import PATIENT_KEYWORDS, Patient
 from dicomnode.dicom.pydicom_patches import BoundedFile, parsing_limits
 from inference.errors import Code, Refusal
+from inference.image.geometry import Array
 
 UNDEFINED_LENGTH = 0xFFFFFFFF
 _BEFORE_PIXELS = 0x7FE00007
+# pydicom first tries to read a keyword as a number, which takes longer than all the rest.
+_tag = lru_cache(maxsize=1024)(Tag)
 
 
 class EncodedInstance(NamedTuple):
@@ -33,15 +39,16 @@ def read_dataset(
     pixels: bool = False,
     last_tag: int = _BEFORE_PIXELS,
     defer_bytes: int | None = None,
+    only: Sequence[int] = (),
 ) -> FileDataset:
     """Read a file, with or without its preamble and meta information.
 
-    Unless `pixels` is set, reading stops after `last_tag`.
+    Unless `pixels` is set, reading stops after `last_tag`. `only` lists the tags to keep.
     """
     # A Tag's own comparison is slow enough to show.
     stop = None if pixels else lambda tag, *_: int.__gt__(tag, last_tag)
     with BoundedFile(path) as file:
-        dataset = read_partial(file, stop, defer_bytes, force=True)
+        dataset = read_partial(file, stop, defer_bytes, force=True, specific_tags=[*map(Tag, only)])
     if "TransferSyntaxUID" not in dataset.file_meta:
         implicit, little = dataset.original_encoding
         explicit = uid.ExplicitVRLittleEndian if little else uid.ExplicitVRBigEndian
@@ -58,16 +65,25 @@ def refusing_damage(path: Path) -> Iterator[None]:
     try:
         with parsing_limits():
             yield
-    except (Refusal, MemoryError):
+    except MemoryError:
         raise
     except Exception as error:
         if isinstance(error, OSError) and error.errno:
             raise
-        # pydicom turns whatever goes wrong inside a sequence into an error of its own.
-        cause = error.__cause__ or error.__context__
-        if isinstance(cause, Refusal):
-            raise cause from None
-        raise damaged_file(path, " ".join(str(error).split())[:160]) from error
+        refusal = _refusal_in(error)
+        if refusal is None:
+            raise damaged_file(path, " ".join(str(error).split())[:160]) from error
+        if refusal.code is Code.TOO_LARGE:
+            raise Refusal(refusal.code, f"{path.name}: {refusal.reason}") from None
+        raise refusal from None
+
+
+def _refusal_in(error: Exception) -> Refusal | None:
+    """pydicom turns whatever goes wrong inside a sequence into an error of its own."""
+    for candidate in error, error.__cause__ or error.__context__:
+        if isinstance(candidate, Refusal):
+            return candidate
+    return None
 
 
 def damaged_file(path: Path, detail: str) -> Refusal:
@@ -85,13 +101,43 @@ def is_truncated(element: DataElement | RawDataElement | None) -> bool:
     return len(element.value or b"") < element.length
 
 
+def get_optional(dataset: Dataset, keyword: str | int) -> Any:
+    """Return a value that the node can do without: None if it is missing, cut or malformed."""
+    try:
+        element = dataset.get_item(_tag(keyword))
+        if element is None or is_truncated(element):
+            return None
+        return dataset[element.tag].value
+    except MemoryError:
+        raise
+    except Exception as error:
+        # A file that is over a limit is refused all the same.
+        if _refusal_in(error):
+            raise
+        return None
+
+
 def get_text(dataset: Dataset, keyword: str) -> str:
-    """Return a value as text, or "" if it is missing or only partly there."""
-    element = dataset.get_item(keyword)
-    if element is None or is_truncated(element):
-        return ""
+    """Return a value as text, or "" if it is missing, cut or malformed."""
     # PostgreSQL cannot store a NUL.
-    return str(dataset[element.tag].value or "").replace("\0", "").strip()
+    return str(get_optional(dataset, keyword) or "").replace("\0", "").strip()
+
+
+def get_numbers(dataset: Dataset, keyword: str, count: int) -> Array | None:
+    """Return a value as `count` finite numbers, or None if it is anything else."""
+    try:
+        values = np.array(get_optional(dataset, keyword), float, ndmin=1)
+    except (TypeError, ValueError):
+        return None
+    if values.shape != (count,) or not np.isfinite(values).all():
+        return None
+    return values
+
+
+def get_items(dataset: Dataset, keyword: str) -> Sequence[Dataset]:
+    """Return the items of a sequence that the node can do without. A malformed one has none."""
+    items = get_optional(dataset, keyword)
+    return items if isinstance(items, pydicom.Sequence) else []
 
 
 def get_date_time(dataset: Dataset, event: str) -> str:
@@ -105,9 +151,8 @@ def get_date_time(dataset: Dataset, event: str) -> str:
 
 def get_patient(dataset: Dataset) -> Patient:
     """Return what a dataset says of its patient."""
-    keywords = "PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate", "PatientSex"
     # Trailing carets in a name mean nothing (PS3.5 6.2.1), and archives drop them.
-    return Patient(*(get_text(dataset, keyword).rstrip("^") for keyword in keywords))
+    return Patient(*(get_text(dataset, keyword).rstrip("^") for keyword in PATIENT_KEYWORDS))
 
 
 def attribute_reader(path: Path | None) -> Callable[[str], Sequence[str]]:

@@ -5,6 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import combinations
 
+# In the order of the fields of `Patient`.
+PATIENT_KEYWORDS = "PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate", "PatientSex"
+
 
 @dataclass(frozen=True)
 class Patient:

@@ -2,7 +2,7 @@
 
 They are why `setup.cfg` pins its minor version. pydicom has no limits on what a file may cost to
 parse, so its reader is wrapped here. Each limit is far above what scanners and planning systems
-write.
+write. The wrapper also corrects a wrong VR on text, which pydicom would fail to convert.
 """
 
 import io
@@ -13,13 +13,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import pydicom
-from pydicom import Dataset, filereader
+from pydicom import Dataset, charset, filereader
+from pydicom._dicom_dict import DicomDictionary
 from pydicom.datadict import dictionary_has_tag, dictionary_VR
+from pydicom.dataelem import RawDataElement
 from pydicom.pixels.utils import _get_jpg_parameters
 
 from inference.errors import Code, Refusal
@@ -34,6 +37,7 @@ MAX_PIXELS_A_SIDE = 4096
 MAX_CONTOUR_POINTS = 10_000_000
 _CONTOUR_DATA = 0x30060050
 _BULK_VRS = ("OB", "OD", "OF", "OL", "OV", "OW", "SQ", "UN", "UT", "OB or OW")
+_TEXT_VRS = frozenset(("AE", "AS", "CS", "DA", "DT", "LO", "LT", "PN", "SH", "ST", "TM", "UI"))
 
 
 @dataclass
@@ -45,6 +49,7 @@ class _Usage:
 
 _usage: ContextVar[_Usage | None] = ContextVar("usage", default=None)
 _read_elements, _read_item = filereader.data_element_generator, filereader.read_sequence_item
+_corrected_encoding = charset._python_encoding_for_corrected_encoding
 
 
 @contextmanager
@@ -82,7 +87,7 @@ def check_image_size(rows: int, columns: int) -> None:
 
 def too_large(what: str) -> Refusal:
     """Return the refusal of a file that has `what`."""
-    return Refusal(Code.TOO_LARGE, f"A file has {what}. No scanner or planning system writes that.")
+    return Refusal(Code.TOO_LARGE, f"It has {what}. No scanner or planning system writes that.")
 
 
 def jpeg_size(stream: bytes) -> tuple[int, int, int]:
@@ -107,7 +112,23 @@ def _read_elements_limited(*arguments: Any, **options: Any) -> Iterator[Any]:
             bulk = known in _BULK_VRS and element.VR in (None, *_BULK_VRS)
             if not bulk and element.tag != _CONTOUR_DATA and not element.tag.is_private:
                 raise too_large(f"over {MAX_VALUE_BYTES // 2**20} MiB in {element.tag}")
-        yield element
+        if isinstance(element, RawDataElement) and element.VR:
+            yield _with_text_vr(element)
+        else:
+            yield element
+
+
+def _with_text_vr(element: RawDataElement) -> RawDataElement:
+    """Give an attribute of text the standard's VR, whichever the file states."""
+    known = _text_vrs().get(int(element.tag), element.VR)
+    if known == element.VR:
+        return element
+    return element._replace(VR=known, value=element.value or b"")
+
+
+@cache
+def _text_vrs() -> dict[int, str]:
+    return {tag: entry[0] for tag, entry in DicomDictionary.items() if entry[0] in _TEXT_VRS}
 
 
 def _read_item_limited(*arguments: Any, **options: Any) -> Any:
@@ -139,6 +160,10 @@ pydicom.config.settings.reading_validation_mode = pydicom.config.IGNORE
 pydicom.config.logger.disabled = True
 warnings.filterwarnings("ignore", module=r"pydicom\.")
 
+# pydicom falls back on its default for any unknown character set, unless the name holds a NUL.
+vars(charset).update(
+    _python_encoding_for_corrected_encoding=lambda name: _corrected_encoding(name.replace("\0", ""))
+)
 vars(filereader).update(
     data_element_generator=_read_elements_limited,
     read_sequence_item=_read_item_limited,

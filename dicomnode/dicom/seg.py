@@ -10,8 +10,9 @@ import numpy as np
 from highdicom.color import CIELabColor
 from highdicom.seg import Segmentation, SegmentDescription
 from highdicom.sr import CodedConcept
-from pydicom import Dataset, uid
+from pydicom import uid
 
+from dicomnode.dicom.ct.conformant import make_conformant
 from dicomnode.dicom.ct.stack import Stack
 from dicomnode.dicom.files import EncodedInstance, read_dataset, refusing_damage
 from dicomnode.dicom.output_rois import OutputRoi
@@ -23,11 +24,6 @@ from inference.errors import Code, Refusal
 
 _ANATOMY = CodedConcept("123037004", "SCT", "Anatomical Structure")
 _ARTIFICIAL_INTELLIGENCE = CodedConcept("123110", "DCM", "Artificial Intelligence")
-# Type 2, so scanners may leave them empty, but some leave them out.
-_TYPE_2_KEYWORDS = (
-    *("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber"),
-    *("StudyID", "StudyDate", "StudyTime", "ReferringPhysicianName", "PositionReferenceIndicator"),
-)
 
 # Its warnings quote patients' names.
 warnings.filterwarnings("ignore", module=r"highdicom\.|dicomnode\.dicom\.seg")
@@ -47,7 +43,8 @@ def write_segmentation(
     step_mm, *pixel_mm = grid.spacing_zyx_mm.round(6).tolist()
     thickness_mm = stack.images[0].frame.thickness_mm or step_mm
     with refusing_damage(stack.header.path):
-        source = _with_type_2_elements(read_dataset(stack.header.path))
+        source = read_dataset(stack.header.path)
+        make_conformant(source, step_mm)
         # highdicom writes all that does not grow with the frames, around one that stands in.
         segmentation = Segmentation(
             [source],
@@ -76,12 +73,6 @@ def write_segmentation(
         file = io.BytesIO()
         segmentation.save_as(file, enforce_file_format=True)
     return EncodedInstance(segmentation.SOPInstanceUID, file.getvalue())
-
-
-def _with_type_2_elements(dataset: Dataset) -> Dataset:
-    for keyword in _TYPE_2_KEYWORDS:
-        dataset.setdefault(keyword, "")
-    return dataset
 
 
 def _segments(rois: Sequence[OutputRoi]) -> list[SegmentDescription]:

@@ -1,7 +1,7 @@
 """Reading what one file says of itself, without its pixels."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,9 @@ from dicomnode.dicom.ct import suitability
 from dicomnode.dicom.files import (
     damaged_file,
     get_date_time,
+    get_items,
+    get_numbers,
+    get_optional,
     get_patient,
     get_text,
     read_dataset,
@@ -20,6 +23,15 @@ from dicomnode.dicom.patient import Patient
 from dicomnode.dicom.pydicom_patches import check_image_size
 from inference.errors import Code, Refusal
 from inference.image.geometry import Array
+
+_MODALITY = 0x00080060
+# The functional groups of an Enhanced CT that hold what the node reads.
+_MACROS = (
+    *("PlanePositionSequence", "PlaneOrientationSequence", "PixelMeasuresSequence"),
+    *("PixelValueTransformationSequence", "CTXRayDetailsSequence"),
+    "UnassignedSharedConvertedAttributesSequence",
+    "UnassignedPerFrameConvertedAttributesSequence",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +54,8 @@ class Header:
     """The header of one file.
 
     It has either `frames` or a `refusal`, which says why it is no usable CT. `look_alike` is set
-    for a cone-beam CT and the like. `scanned` is a DICOM date-time.
+    for a cone-beam CT and the like. `scanned` is a DICOM date-time. An image `is_derived` if its
+    ImageType says that it was computed from others.
     """
 
     path: Path
@@ -57,6 +70,7 @@ class Header:
     look_alike: str = ""
     scanned: str = ""
     refusal: Refusal | None = None
+    is_derived: bool = False
 
 
 def read_header(path: Path) -> Header:
@@ -65,100 +79,141 @@ def read_header(path: Path) -> Header:
     try:
         with refusing_damage(path):
             dataset = read_dataset(path)
-            meta = dataset.file_meta
-            known = Header(
-                path,
-                get_text(dataset, "SOPClassUID") or get_text(meta, "MediaStorageSOPClassUID"),
-                get_text(dataset, "SOPInstanceUID") or get_text(meta, "MediaStorageSOPInstanceUID"),
-                get_text(dataset, "SeriesInstanceUID"),
-                get_text(dataset, "StudyInstanceUID"),
-                get_text(dataset, "FrameOfReferenceUID"),
-                get_text(dataset, "SeriesDescription"),
-                get_patient(dataset),
-            )
+            known = _identify(path, dataset)
             return _with_ct_frames(dataset, known)
     except Refusal as refusal:
         # The traceback would keep the whole dataset alive.
-        return replace(known, refusal=Refusal(refusal.code, refusal.reason))
+        refused = replace(known, refusal=Refusal(refusal.code, refusal.reason))
+    if not refused.sop_class_uid:
+        return _other_than_a_slice(path) or refused
+    return refused
+
+
+def _identify(path: Path, dataset: Dataset) -> Header:
+    meta = dataset.file_meta
+    return Header(
+        path,
+        get_text(dataset, "SOPClassUID") or get_text(meta, "MediaStorageSOPClassUID"),
+        get_text(dataset, "SOPInstanceUID") or get_text(meta, "MediaStorageSOPInstanceUID"),
+        get_text(dataset, "SeriesInstanceUID"),
+        get_text(dataset, "StudyInstanceUID"),
+        get_text(dataset, "FrameOfReferenceUID"),
+        get_text(dataset, "SeriesDescription"),
+        get_patient(dataset),
+    )
+
+
+def _other_than_a_slice(path: Path) -> Header | None:
+    """Return a header for a file that cannot be parsed, if its start shows that it is no slice."""
+    with suppress(Refusal), refusing_damage(path):
+        start = read_dataset(path, last_tag=_MODALITY)
+        known = _identify(path, start)
+        try:
+            if uid.UID(known.sop_class_uid).keyword:
+                suitability.check_kind(start, uid.UID(known.sop_class_uid))
+        except Refusal as refusal:
+            return replace(known, refusal=Refusal(refusal.code, refusal.reason))
+    return None
 
 
 def _with_ct_frames(dataset: Dataset, known: Header) -> Header:
     if not known.sop_class_uid:
         raise damaged_file(known.path, "no SOPClassUID")
     suitability.check_kind(dataset, uid.UID(known.sop_class_uid))
+    views = [dataset]
+    if known.sop_class_uid != uid.CTImageStorage or "ImagePositionPatient" not in dataset:
+        views = _frame_views(dataset)
+    # What is no slice is sorted out first, so that nothing else about it can be wrong.
+    suitability.check_not_a_picture(views[0])
+    directions = list(map(_directions, views))
+    axial = [index for index, both in enumerate(directions) if _is_axial(both)]
+    if not axial:
+        raise Refusal(
+            Code.NOT_PLANNING_CT,
+            "This is a sagittal or coronal reformat (see its ImageOrientationPatient). "
+            "Send the axial series.",
+        )
     suitability.check_encoding(dataset.file_meta.TransferSyntaxUID)
     for keyword in "SOPInstanceUID", "StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID":
         if not get_text(dataset, keyword):
             raise damaged_file(known.path, f"no {keyword}")
-    if "PerFrameFunctionalGroupsSequence" in dataset:
-        shared = dataset.get("SharedFunctionalGroupsSequence") or []
-        views = [
-            _flatten_frame(dataset, *shared, own)
-            for own in dataset.PerFrameFunctionalGroupsSequence
-        ]
-    else:
-        views = [dataset]
-    frames = [_read_frame(index, view) for index, view in enumerate(views)]
-    axial = tuple(filter(_is_axial, frames))
-    if not axial:
-        raise Refusal(
-            Code.NOT_PLANNING_CT, "This is a sagittal or coronal reformat. Send the axial series."
-        )
     # A re-export may renew the series' date, and a replan may join the first scan's study.
     scanned = (
         get_date_time(dataset, "Acquisition")
         or get_date_time(dataset, "Series")
         or get_date_time(dataset, "Study")
     )
-    look_alike = suitability.look_alike(views[0])
-    return replace(known, frames=axial, look_alike=look_alike, scanned=scanned)
+    return replace(
+        known,
+        frames=tuple(_read_frame(index, views[index], directions[index]) for index in axial),
+        look_alike=suitability.look_alike(views[0]),
+        scanned=scanned,
+        is_derived=suitability.is_derived(dataset),
+    )
+
+
+def _frame_views(dataset: Dataset) -> list[Dataset]:
+    """Return a dataset for each frame of an Enhanced CT, or else the dataset itself."""
+    if "PerFrameFunctionalGroupsSequence" not in dataset:
+        return [dataset]
+    shared = dataset.get("SharedFunctionalGroupsSequence") or []
+    own = dataset.PerFrameFunctionalGroupsSequence
+    return [_flatten_frame(dataset, *shared, groups) for groups in own] or [dataset]
 
 
 def _flatten_frame(dataset: Dataset, *groups: Dataset) -> Dataset:
     """One frame of an Enhanced CT, with its functional groups laid out as in a plain slice."""
     view = Dataset(dict(dataset.items()))
-    for macro in chain.from_iterable(groups):
-        if macro.VR == "SQ" and macro.value and not macro.is_private:
-            view.update(macro.value[0])
+    for group in groups:
+        for keyword in _MACROS:
+            for item in get_items(group, keyword)[:1]:
+                view.update(dict(item.items()))
     return view
 
 
-def _read_frame(index: int, dataset: Dataset) -> Frame:
-    along_row, along_column = _get_numbers(dataset, "ImageOrientationPatient", 6).reshape(2, 3)
-    row_mm, column_mm = _get_numbers(dataset, "PixelSpacing", 2)
+def _directions(dataset: Dataset) -> Array:
+    """Return the unit vectors along a row and along a column."""
+    directions = _needed_numbers(dataset, "ImageOrientationPatient", 6).reshape(2, 3)
+    if np.abs(directions @ directions.T - np.eye(2)).max() > 0.01:
+        raise ValueError("ImageOrientationPatient is not two unit vectors at a right angle")
+    return directions
+
+
+def _read_frame(index: int, dataset: Dataset, directions: Array) -> Frame:
+    along_row, along_column = directions
+    row_mm, column_mm = _needed_numbers(dataset, "PixelSpacing", 2)
     if min(row_mm, column_mm) <= 0:
         raise ValueError("PixelSpacing is not positive")
-    products = [
-        along_row @ along_row - 1,
-        along_column @ along_column - 1,
-        along_row @ along_column,
-    ]
-    if np.abs(products).max() > 0.01:
-        raise ValueError("ImageOrientationPatient is not two unit vectors at a right angle")
-    if min(dataset.Rows, dataset.Columns) < 2:
-        raise ValueError("the image has no area")
-    check_image_size(dataset.Rows, dataset.Columns)
+    rows, columns = _pixels_along(dataset, "Rows"), _pixels_along(dataset, "Columns")
+    check_image_size(rows, columns)
+    thickness_mm = get_numbers(dataset, "SliceThickness", 1)
     return Frame(
         index,
-        origin_mm=_get_numbers(dataset, "ImagePositionPatient", 3),
+        origin_mm=_needed_numbers(dataset, "ImagePositionPatient", 3),
         row_step_mm=along_column * row_mm,
         column_step_mm=along_row * column_mm,
-        rows=dataset.Rows,
-        columns=dataset.Columns,
-        thickness_mm=float(dataset.get("SliceThickness") or 0),
-        slope=_get_numbers(dataset, "RescaleSlope", 1).item(),
-        intercept_hu=_get_numbers(dataset, "RescaleIntercept", 1).item(),
+        rows=rows,
+        columns=columns,
+        thickness_mm=0 if thickness_mm is None else abs(thickness_mm.item()),
+        slope=_needed_numbers(dataset, "RescaleSlope", 1).item(),
+        intercept_hu=_needed_numbers(dataset, "RescaleIntercept", 1).item(),
     )
 
 
-def _get_numbers(dataset: Dataset, keyword: str, count: int) -> Array:
-    values = np.array(dataset.get(keyword), float, ndmin=1)
-    if values.shape != (count,) or not np.isfinite(values).all():
+def _needed_numbers(dataset: Dataset, keyword: str, count: int) -> Array:
+    values = get_numbers(dataset, keyword, count)
+    if values is None:
         raise ValueError(f"{keyword} is missing or malformed")
     return values
 
 
-def _is_axial(frame: Frame) -> bool:
-    (x1, y1, _), (x2, y2, _) = frame.row_step_mm, frame.column_step_mm
-    area = np.linalg.norm(frame.row_step_mm) * np.linalg.norm(frame.column_step_mm)
-    return bool(abs(x1 * y2 - x2 * y1) > 0.7 * area)
+def _pixels_along(dataset: Dataset, keyword: str) -> int:
+    count = get_optional(dataset, keyword)
+    if not isinstance(count, int) or count < 2:
+        raise ValueError(f"{keyword} is missing, malformed or under 2")
+    return count
+
+
+def _is_axial(directions: Array) -> bool:
+    (x1, y1, _), (x2, y2, _) = directions.tolist()
+    return abs(x1 * y2 - x2 * y1) > 0.7

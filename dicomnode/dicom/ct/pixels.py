@@ -8,16 +8,25 @@ from openjpeg.utils import get_parameters
 from pydicom import Dataset, uid
 from pydicom.encaps import generate_frames
 from pydicom.pixels.utils import iter_pixels
+from pydicom.tag import Tag
 
 from dicomnode.dicom.ct.header import Frame, Header
-from dicomnode.dicom.ct.stack import Stack, conflict_at
-from dicomnode.dicom.files import read_dataset, refusing_damage
+from dicomnode.dicom.ct.stack import Stack, StackImage, conflict
+from dicomnode.dicom.files import get_numbers, get_optional, read_dataset, refusing_damage
 from dicomnode.dicom.pydicom_patches import check_image_size, jpeg_size
 from inference.errors import Refusal
 from inference.image.field_of_view import LOWEST_HU, clear_padding
 from inference.image.geometry import Array, Volume
 
 PlaneReader = Callable[[Header], Iterable[tuple[Frame, Array]]]
+
+_NUMBER_OF_FRAMES, _PIXEL_DATA = 0x00280008, 0x7FE00010
+_GREY = Dataset()
+_GREY.SamplesPerPixel, _GREY.PhotometricInterpretation = 1, "MONOCHROME2"
+_PIXEL_TAGS = (
+    *map(Tag, ("Rows", "Columns", "NumberOfFrames", "BitsAllocated", "BitsStored")),
+    *map(Tag, ("PixelRepresentation", "PixelPaddingValue", "PixelPaddingRangeLimit", "PixelData")),
+)
 
 
 def read_volume(stack: Stack, planes: PlaneReader | None = None) -> Volume:
@@ -43,7 +52,9 @@ def read_volume(stack: Stack, planes: PlaneReader | None = None) -> Volume:
         except Refusal as refusal:
             damage |= dict.fromkeys(z_of_frame.values(), refusal)
         if conflicts:
-            raise conflict_at(conflicts[0])
+            copies = stack.copies[z_of_frame[conflicts[0]]]
+            other = next(image for image in copies if image.frame is not conflicts[0])
+            raise conflict(other, StackImage(header, conflicts[0]), "a position", "PixelData")
     lost = damage.keys() - filled
     if lost:
         raise damage[min(lost)]
@@ -54,7 +65,7 @@ def read_volume(stack: Stack, planes: PlaneReader | None = None) -> Volume:
 def read_planes(header: Header) -> Iterator[tuple[Frame, Array]]:
     """Decode a file, and yield each frame with its Hounsfield units."""
     with refusing_damage(header.path):
-        dataset = read_dataset(header.path, pixels=True)
+        dataset = _read_pixel_module(header)
         check_codestreams(dataset)
         # pydicom would try GDCM first, which takes twice as long over JPEG-LS.
         is_ls = dataset.file_meta.TransferSyntaxUID in uid.JPEGLSTransferSyntaxes
@@ -64,6 +75,22 @@ def read_planes(header: Header) -> Iterator[tuple[Frame, Array]]:
             if stored.shape != (frame.rows, frame.columns):
                 raise ValueError("the pixels are not one grey value each")
             yield frame, _to_hu(stored, frame, dataset)
+
+
+def _read_pixel_module(header: Header) -> Dataset:
+    """Read only what decoding needs, so that no other attribute can stand in its way."""
+    dataset = read_dataset(header.path, last_tag=_PIXEL_DATA, only=_PIXEL_TAGS)
+    for keyword in "BitsAllocated", "BitsStored", "PixelRepresentation":
+        if not isinstance(get_optional(dataset, keyword), int):
+            raise ValueError(f"{keyword} is missing or malformed")
+    # The header has shown that it is grey, and which frames it has at least.
+    frames = header.frames[-1].index + 1
+    if header.sop_class_uid != uid.CTImageStorage:
+        stated = get_numbers(dataset, "NumberOfFrames", 1)
+        frames = frames if stated is None else max(frames, int(stated.item()))
+    dataset.add_new(_NUMBER_OF_FRAMES, "IS", frames)
+    dataset.update(_GREY)
+    return dataset
 
 
 def check_codestreams(dataset: Dataset) -> None:
@@ -91,9 +118,10 @@ def _to_hu(stored: Array, frame: Frame, dataset: Dataset) -> Array:
     hu *= frame.slope
     hu += frame.intercept_hu
     # A padding value of 0 is air already, or else water that was wrongly declared padding.
-    padding = dataset.get("PixelPaddingValue")
-    if padding:
-        limits = np.array([padding, dataset.get("PixelPaddingRangeLimit") or padding])
+    padding = get_optional(dataset, "PixelPaddingValue")
+    if padding and isinstance(padding, int):
+        limit = get_optional(dataset, "PixelPaddingRangeLimit")
+        limits = np.array([padding, limit if limit and isinstance(limit, int) else padding])
         # Writers mix up US and SS here, so read the bits as the pixels' own are read.
         low, high = np.sort(limits.astype(stored.dtype))
         if high * frame.slope + frame.intercept_hu > LOWEST_HU:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from itertools import combinations
 from typing import NamedTuple
 
@@ -10,9 +10,10 @@ import numpy as np
 
 from dicomnode.dicom.ct.header import Frame, Header
 from dicomnode.dicom.ct.missing_slices import MAX_STEP_MM, missing_positions
+from dicomnode.dicom.patient import PATIENT_KEYWORDS
 from inference.errors import Code, Refusal
 from inference.hashing import sha256_v1
-from inference.image.geometry import Geometry, check_size
+from inference.image.geometry import Array, Geometry, check_size
 
 MIN_SLICES = 8
 MAX_SLICES = 5000
@@ -29,6 +30,9 @@ class StackImage(NamedTuple):
 
     header: Header
     frame: Frame
+
+    def __str__(self) -> str:
+        return f"{self.header.path.name} (z = {self.frame.origin_mm[2]:g} mm)"
 
 
 class OverridableFault(NamedTuple):
@@ -85,13 +89,13 @@ def build_stack(headers: Sequence[Header], *, force: bool = False) -> Stack:
 
     With `force`, the overridable faults are listed on the stack instead of being raised.
     """
-    usable = _usable_headers(headers)
+    usable = _without_extra_images(_usable_headers(headers))
     _check_identity(usable)
     images = []
     for header in usable:
         for frame in header.frames:
             images.append(StackImage(header, frame))
-    _check_grid([image.frame for image in images])
+    _check_grid(images)
     copies = _group_by_position(images)
     _check_copies(copies)
     _check_count(len(copies))
@@ -144,6 +148,30 @@ def _usable_headers(headers: Sequence[Header]) -> list[Header]:
     )
 
 
+def _without_extra_images(headers: list[Header]) -> list[Header]:
+    """Leave out the few derived images, such as a MIP, that a scanner adds to its own slices.
+
+    One that is like the slices stays, as it may be one of them.
+    """
+    originals = [header for header in headers if not header.is_derived]
+    if len(originals) == len(headers) or 2 * _frame_count(originals) <= _frame_count(headers):
+        return headers
+    usual = originals[0]
+    kept = []
+    for header in headers:
+        is_unlike = (
+            _grid_difference(usual.frames[0], header.frames[0])
+            or header.look_alike != usual.look_alike
+        )
+        if not (header.is_derived and is_unlike):
+            kept.append(header)
+    return kept
+
+
+def _frame_count(headers: Sequence[Header]) -> int:
+    return sum(len(header.frames) for header in headers)
+
+
 def _check_step(geometry: Geometry) -> None:
     step_mm = geometry.spacing_zyx_mm[0]
     if step_mm > MAX_STEP_MM:
@@ -155,64 +183,109 @@ def _check_step(geometry: Geometry) -> None:
 
 
 def _check_identity(headers: Sequence[Header]) -> None:
-    is_shared = {
-        "patient": _of_one_patient(headers),
-        "study": len({header.study_uid for header in headers}) == 1,
-        "frame of reference": len({header.frame_of_reference_uid for header in headers}) == 1,
+    """The message names tags and files, and not the patient's details, as it goes into notices."""
+    studies = {header.study_uid: header for header in headers}
+    frames = {header.frame_of_reference_uid: header for header in headers}
+    differing = {
+        "patient": _of_two_patients(headers),
+        "study": list(studies.values()),
+        "frame of reference": list(frames.values()),
     }
-    for what, shared in is_shared.items():
-        if not shared:
+    for what, rivals in differing.items():
+        if len(rivals) > 1:
+            first, second = rivals[:2]
+            theirs = _identity(second)
+            tags = [tag for tag, value in _identity(first).items() if value != theirs[tag]]
             raise Refusal(
                 Code.CONFLICTING_IMAGES,
-                f"The slices do not all belong to one {what}. "
+                f"The slices do not all belong to one {what}: {StackImage(first, first.frames[0])} "
+                f"and {StackImage(second, second.frames[0])} differ in {', '.join(tags)}. "
                 "Find out which is right, and export that series with new UIDs.",
             )
 
 
-def _of_one_patient(headers: Sequence[Header]) -> bool:
-    """Whether the slices agree on the patient, who may be spelt anew in a second export."""
-    patients = {header.patient for header in headers}
-    if len(patients) > _MAX_PATIENT_SPELLINGS:
-        return False
-    if not all(first.may_share_series_with(second) for first, second in combinations(patients, 2)):
-        return False
+def _identity(header: Header) -> dict[str, str]:
+    return {
+        **dict(zip(PATIENT_KEYWORDS, astuple(header.patient), strict=True)),
+        "StudyInstanceUID": header.study_uid,
+        "FrameOfReferenceUID": header.frame_of_reference_uid,
+    }
+
+
+def _of_two_patients(headers: Sequence[Header]) -> Sequence[Header]:
+    """Return slices that disagree on the patient, who may be spelt anew in a second export."""
+    spellings = list({header.patient: header for header in headers}.values())
+    if len(spellings) > _MAX_PATIENT_SPELLINGS:
+        return spellings
+    for first, second in combinations(spellings, 2):
+        if not first.patient.may_share_series_with(second.patient):
+            return first, second
     # A second export may add a birth date or sex. A slice that alone has one is of another scan.
-    images_by_details = defaultdict(set)
+    by_details: dict[tuple[str, str], dict[str, Header]] = defaultdict(dict)
     for header in headers:
         details = header.patient.birth_date, header.patient.sex.upper()
-        images_by_details[details].add(header.sop_instance_uid)
-    return {header.sop_instance_uid for header in headers} in images_by_details.values()
+        by_details[details][header.sop_instance_uid] = header
+    count = len({header.sop_instance_uid for header in headers})
+    if count in map(len, by_details.values()):
+        return []
+    return [next(iter(images.values())) for images in by_details.values()]
 
 
-def _check_grid(frames: Sequence[Frame]) -> None:
-    """The far corners of every slice must lie as those of the first do."""
-    sides_mm = np.array([(f.row_step_mm * f.rows, f.column_step_mm * f.columns) for f in frames])
-    sizes = {(frame.rows, frame.columns) for frame in frames}
-    if len(sizes) > 1 or np.ptp(sides_mm, axis=0).max() > _SAME_GRID_MM:
-        raise Refusal(
-            Code.INCONSISTENT_SERIES,
-            "The slices differ in size, pixel spacing or orientation. "
-            "Send one reconstruction as one series.",
-        )
+def _check_grid(images: Sequence[StackImage]) -> None:
+    """The far corners of every slice must lie as those of every other do."""
+    sides_mm = np.array([_sides_mm(frame) for _, frame in images])
+    sizes = {(image.frame.rows, image.frame.columns): image for image in images}
+    if len(sizes) > 1:
+        first, second, *_ = sizes.values()
+    elif np.ptp(sides_mm, axis=0).max() > _SAME_GRID_MM:
+        most_varied_mm = sides_mm[:, np.ptp(sides_mm, axis=0).argmax()]
+        first, second = images[int(most_varied_mm.argmin())], images[int(most_varied_mm.argmax())]
+    else:
+        return
+    raise Refusal(
+        Code.INCONSISTENT_SERIES,
+        f"{first} and {second} differ in {_grid_difference(first.frame, second.frame)}. "
+        "Send one reconstruction as one series.",
+    )
+
+
+def _sides_mm(frame: Frame) -> Array:
+    return np.concatenate([frame.row_step_mm * frame.rows, frame.column_step_mm * frame.columns])
+
+
+def _grid_difference(first: Frame, second: Frame) -> str:
+    """Say in which tag two slices' grids differ, or return "" if they are the same."""
+    if (first.rows, first.columns) != (second.rows, second.columns):
+        sizes = [f"{frame.rows}×{frame.columns}" for frame in (first, second)]
+        return f"Rows and Columns: {' against '.join(sizes)}"
+    sides_mm = np.reshape([_sides_mm(first), _sides_mm(second)], (2, 2, 3))
+    if np.ptp(sides_mm, axis=0).max() <= _SAME_GRID_MM:
+        return ""
+    lengths_mm = np.linalg.norm(sides_mm, axis=2)
+    if np.ptp(lengths_mm, axis=0).max() <= _SAME_GRID_MM:
+        return "ImageOrientationPatient"
+    spacings = [f"{y:g}×{x:g} mm" for y, x in lengths_mm / (first.rows, first.columns)]
+    return f"PixelSpacing: {' against '.join(spacings)}"
 
 
 def _check_copies(copies: Sequence[Sequence[StackImage]]) -> None:
     """What the headers show of a conflict. Pixels are compared once they are decoded."""
-    places = defaultdict(set)
-    for place, group in enumerate(copies):
-        for header, frame in group:
-            places[header.sop_instance_uid, frame.index].add(place)
-            moved = np.abs(frame.origin_mm - group[0].frame.origin_mm).max() > _SAME_GRID_MM
-            if moved or len(places[header.sop_instance_uid, frame.index]) > 1:
-                raise conflict_at(frame)
+    first_seen: dict[tuple[str, int], Sequence[StackImage]] = {}
+    for group in copies:
+        for image in group:
+            if np.abs(image.frame.origin_mm - group[0].frame.origin_mm).max() > _SAME_GRID_MM:
+                raise conflict(group[0], image, "a plane", "ImagePositionPatient")
+            name = image.header.sop_instance_uid, image.frame.index
+            if first_seen.setdefault(name, group) is not group:
+                raise conflict(first_seen[name][0], image, "a UID", "ImagePositionPatient")
 
 
-def conflict_at(frame: Frame) -> Refusal:
-    """Return the refusal of two different images in one place."""
+def conflict(first: StackImage, second: StackImage, shared: str, keyword: str) -> Refusal:
+    """Return the refusal of two different images that claim to be one."""
     return Refusal(
         Code.CONFLICTING_IMAGES,
-        f"Two different images claim the position or the UID of the slice at "
-        f"z = {frame.origin_mm[2]:g} mm. Export each scan or phase as a series with new UIDs.",
+        f"{first} and {second} share {shared}, but differ in {keyword}. "
+        "Export each scan or phase as a series with new UIDs.",
     )
 
 
