@@ -1,4 +1,4 @@
-"""An operator's work on sign-offs: giving one, listing or exporting them, and rolling one back."""
+"""An operator's work on sign-offs: giving, listing, exporting, withdrawing and restoring them."""
 
 import shutil
 from pathlib import Path
@@ -8,6 +8,7 @@ from pydicom import uid
 
 from dicomnode.admin.operator import current_user, open_queue
 from dicomnode.admin.patient_selector import PatientSelector, check_one_person
+from dicomnode.admin.serving import describe_state, describe_state_today
 from dicomnode.config import Config
 from dicomnode.config.sections import AdaptationSettings
 from dicomnode.dicom.ct.header import read_header
@@ -17,9 +18,11 @@ from dicomnode.dicom.rtstruct.read import read_structure_set
 from dicomnode.intake.receiver import Receiver
 from dicomnode.jobs.sign_off_changes import apply_sign_off_changes
 from dicomnode.rules.completeness import ArrivalEnd
-from dicomnode.rules.sign_off import SignOffStatus, TuningState
+from dicomnode.rules.sign_off import ApprovalRecord, SignOffStatus, TuningState
 from dicomnode.store import audit, database, listing, sign_offs, submissions
 from dicomnode.store.arrivals import Origin
+from dicomnode.store.database import Connection
+from dicomnode.store.queue import JobQueue
 from dicomnode.store.spool import Spool
 from dicomnode.store.submissions import SubmissionRow
 from inference.errors import Code, Refusal
@@ -59,6 +62,8 @@ def list_sign_offs(config: Config, patient_id: str | None) -> list[dict[str, Any
     """Return the rows of `patients list`."""
     with database.open_existing(config.node).connect() as connection:
         listed = listing.all_sign_offs(connection, patient_id)
+        window_days = config.adaptation.window_days
+        today = [describe_state_today(connection, one.row, window_days) for one in listed]
     return [
         {
             "sign_off": one.row.id,
@@ -68,22 +73,12 @@ def list_sign_offs(config: Config, patient_id: str | None) -> list[dict[str, Any
             "basis": one.row.basis,
             "sender": one.row.sender,
             "state": describe_state(one.row),
+            "today": state_today,
             "fine_tuning": describe_tuning(one.row, config.adaptation),
             "reason": describe_reason(one.row),
         }
-        for one in listed
+        for one, state_today in zip(listed, today, strict=True)
     ]
-
-
-def describe_state(row: SubmissionRow) -> str:
-    """Say whether a sign-off serves."""
-    if row.status is not SignOffStatus.CURRENT:
-        return str(row.status)
-    if row.is_live:
-        return "live"
-    if row.inputs_hash:
-        return "held"
-    return "being checked"
 
 
 def describe_tuning(row: SubmissionRow, settings: AdaptationSettings) -> str:
@@ -128,13 +123,8 @@ def export(config: Config, output: Path) -> int:
     return count
 
 
-def roll_back(
-    config: Config, patient: PatientSelector, actor: str, expected: int | None = None
-) -> int:
-    """Withdraw a patient's latest sign-off, and return its number.
-
-    If `expected` is given, refuse unless that is the latest.
-    """
+def roll_back(config: Config, patient: PatientSelector, actor: str) -> int:
+    """Withdraw the latest sign-off of a patient's latest scan, and return its number."""
     queue = open_queue(config)
     with queue.transaction() as connection:
         in_force = []
@@ -145,15 +135,58 @@ def roll_back(
                 in_force.append(decision.record)
         if not in_force:
             raise Refusal(Code.INVALID_INPUT, "That patient has no sign-off in force.")
-        latest = in_force[-1]
-        if expected is None:
-            check_one_person({record.patient for record in in_force})
-        elif expected != latest.id:
-            reason = f"Sign-off {expected} is no longer the latest in force. Look again."
+        check_one_person({record.patient for record in in_force})
+        _set_rolled_back(queue, connection, in_force[-1], actor, rolled_back=True)
+    return in_force[-1].id
+
+
+def withdraw(config: Config, number: int, actor: str) -> None:
+    """Withdraw any sign-off that is in force."""
+    queue = open_queue(config)
+    with queue.transaction() as connection:
+        row, record = _find_sign_off(connection, number)
+        if row.status is SignOffStatus.WITHDRAWN:
+            raise Refusal(Code.INVALID_INPUT, f"Sign-off {number} is withdrawn already.")
+        _set_rolled_back(queue, connection, record, actor, rolled_back=True)
+
+
+def restore(config: Config, number: int, actor: str) -> None:
+    """Put a sign-off that an operator has withdrawn back in its place among the patient's."""
+    queue = open_queue(config)
+    with queue.transaction() as connection:
+        row, record = _find_sign_off(connection, number)
+        if row.status is not SignOffStatus.WITHDRAWN:
+            raise Refusal(Code.INVALID_INPUT, f"Sign-off {number} is not withdrawn.")
+        _set_rolled_back(queue, connection, record, actor, rolled_back=False)
+        row, _ = _find_sign_off(connection, number)
+        if row.status is SignOffStatus.WITHDRAWN:
+            reason = (
+                f"The planning system has rejected sign-off {number}, or no longer approves its "
+                "plan. Approve it there, and send it again."
+            )
             raise Refusal(Code.INVALID_INPUT, reason)
-        # The same structure set may have come by more than one way.
-        for record in in_force:
-            if record.uid == latest.uid and record.dated == latest.dated:
-                submissions.update(connection, record.id, rolled_back=True)
-        apply_sign_off_changes(queue, connection, patient.patient_id, actor)
-    return latest.id
+
+
+def _find_sign_off(connection: Connection, number: int) -> tuple[SubmissionRow, ApprovalRecord]:
+    row = submissions.find(connection, number)
+    if row is None or row.status is None or row.approval_record is None:
+        reason = f"There is no sign-off {number}. See `dicomnode patients list`."
+        raise Refusal(Code.INVALID_INPUT, reason)
+    return row, row.approval_record
+
+
+def _set_rolled_back(
+    queue: JobQueue,
+    connection: Connection,
+    record: ApprovalRecord,
+    actor: str,
+    *,
+    rolled_back: bool,
+) -> None:
+    """Mark every copy of a structure set, as it may have come by more than one way."""
+    for row in submissions.of_patient(connection, record.patient.id):
+        copy = row.approval_record
+        is_copy = copy and (copy.uid, copy.dated) == (record.uid, record.dated)
+        if copy and is_copy and row.status and copy.patient.agrees_with(record.patient):
+            submissions.update(connection, row.id, rolled_back=rolled_back)
+    apply_sign_off_changes(queue, connection, record.patient.id, actor)

@@ -8,10 +8,13 @@ from typer import Argument, Option
 
 from dicomnode.cli.console import DEFAULT_CONFIG, AsJson, ConfigFile, show_table
 
-app = typer.Typer(help="List, export, roll back and forget patients' models.", no_args_is_help=True)
+app = typer.Typer(
+    help="List, export, withdraw and restore sign-offs; forget patients.", no_args_is_help=True
+)
 
 Issuer = Annotated[str | None, Option(help="Where several patients have one ID.")]
 BirthDate = Annotated[str | None, Option(metavar="YYYYMMDD", help="The same.")]
+SignOffNumber = Annotated[int, Argument(min=1, max=2**31 - 1, help="As `patients list` shows it.")]
 Sex = Annotated[str | None, Option(metavar="F|M|O", help="The same.")]
 
 
@@ -69,7 +72,7 @@ def roll_back(
     birth_date: BirthDate = None,
     sex: Sex = None,
 ) -> None:
-    """Withdraw a patient's latest sign-off. The one before it serves again."""
+    """Withdraw the last sign-off of a patient's latest scan. The one before it serves again."""
     from dicomnode.admin import patients
     from dicomnode.admin.operator import current_user
     from dicomnode.admin.patient_selector import PatientSelector
@@ -79,6 +82,28 @@ def roll_back(
     typer.echo(
         f"Withdrew sign-off {patients.roll_back(read_config(config), patient, current_user())}."
     )
+
+
+@app.command()
+def withdraw(sign_off: SignOffNumber, config: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Withdraw one sign-off, of any scan."""
+    from dicomnode.admin import patients
+    from dicomnode.admin.operator import current_user
+    from dicomnode.config import read_config
+
+    patients.withdraw(read_config(config), sign_off, current_user())
+    typer.echo(f"Withdrew sign-off {sign_off}.")
+
+
+@app.command()
+def restore(sign_off: SignOffNumber, config: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Restore a sign-off that was withdrawn or rolled back."""
+    from dicomnode.admin import patients
+    from dicomnode.admin.operator import current_user
+    from dicomnode.config import read_config
+
+    patients.restore(read_config(config), sign_off, current_user())
+    typer.echo(f"Restored sign-off {sign_off}.")
 
 
 @app.command()

@@ -29,6 +29,9 @@ def add(
     ] = False,
 ) -> None:
     """Add a user. The password is asked for, or read from standard input."""
+    from dicomnode.qa.blinded_review.study import find_studies
+    from dicomnode.web.users import check_password
+
     if read_only and observer is not None:
         raise Refusal(Code.INVALID_INPUT, "Give either --observer or --read-only.")
     role = None
@@ -38,7 +41,14 @@ def add(
             raise Refusal(Code.INVALID_INPUT, "Give --observer a role of up to 64 characters.")
     users = _open_users(config)
     users.check_free(name)
-    users.save(name, _read_password(), role, read_only=read_only)
+    typed = _read_password()
+    check_password(typed)
+    # Studies know an observer by name, and this may be another person than had it before.
+    for study in find_studies(users.data_dir):
+        former = study.set_aside(name)
+        if former:
+            typer.echo(f"Study {study.name} keeps an earlier {name}'s answers as {former!r}.")
+    users.save(name, typed, role, read_only=read_only)
     rights = "can only take studies" if role else "sees every patient"
     if read_only:
         rights += ", and can change nothing"

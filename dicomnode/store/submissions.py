@@ -111,6 +111,11 @@ def of_patient(connection: Connection, patient_id: str) -> list[SubmissionRow]:
     return read_rows(connection, _submissions.c.patient_id == patient_id)
 
 
+def of_series(connection: Connection, series_id: int) -> list[SubmissionRow]:
+    """Return the submissions among a series' own instances, oldest first."""
+    return read_rows(connection, _submissions.c.series_id == series_id)
+
+
 def all_current(connection: Connection) -> list[SubmissionRow]:
     """Return the current sign-off of every CT that has one, oldest first."""
     return read_rows(connection, _submissions.c.status == SignOffStatus.CURRENT)

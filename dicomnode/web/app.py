@@ -1,6 +1,7 @@
 """The pages put together, with what holds for every reply."""
 
 from http import HTTPStatus
+from urllib.parse import urlencode
 
 import structlog
 from fastapi import Depends, FastAPI, Request, Response
@@ -84,5 +85,13 @@ def _error_response(request: Request, error: Exception) -> Response:
     if access.SCRIPT_HEADER in request.headers:
         return PlainTextResponse(reason, status)
     if status == HTTPStatus.UNAUTHORIZED:
-        return RedirectResponse("/login", HTTPStatus.SEE_OTHER)
+        return RedirectResponse(_login_address(request), HTTPStatus.SEE_OTHER)
     return render(request, "error.html", status, title=HTTPStatus(status).phrase, reason=reason)
+
+
+def _login_address(request: Request) -> str:
+    """Return the login page's address, with the page to go on to. A form is not posted again."""
+    asked_for = f"{request.url.path}?{request.url.query}".removesuffix("?")
+    if request.method != "GET" or asked_for == "/":
+        return "/login"
+    return f"/login?{urlencode({'next': asked_for})}"

@@ -33,15 +33,23 @@ class Chart:
     marks: list[float]
 
 
-def chart(title: str, dots: Sequence[Dot], smooth: int = 1, marks: Sequence[float] = ()) -> Chart:
+def chart(
+    title: str,
+    dots: Sequence[Dot],
+    smooth: int = 1,
+    marks: Sequence[float] = (),
+    least: float = 0.1,
+) -> Chart:
     """Lay out dots, which come oldest first.
 
-    The line is the running mean of `smooth` dots. `marks` are times at which a line is drawn.
+    The line is the running mean of `smooth` dots. `marks` are times at which a line is drawn. The
+    axis reaches `least` or more.
     """
     times, values = np.array([dot[:2] for dot in dots]).T
     first, last = (times[0], times[-1]) if np.ptp(times) else (times[0] - 1, times[0] + 1)
-    step = _round_step(max(values.max(), 0.1) * 1.05 / 4)
-    top = step * math.ceil(max(values.max(), 0.1) * 1.05 / step)
+    highest = max(values.max() * 1.05, least)
+    step = _round_step(highest / 4)
+    top = step * math.ceil(highest / step)
 
     def x(at: float) -> float:
         return round(float(np.interp(at, (first, last), (LEFT + 10, RIGHT - 10))), 1)

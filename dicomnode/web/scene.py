@@ -49,20 +49,38 @@ class SceneStructure:
     """An ROI in the viewer.
 
     Axial planes show `contours_mm`, if there are any, point for point as a TPS gets them.
+    `group` is its heading in the list.
     """
 
     name: str
     colour: Sequence[int]
     mask: Mask
     contours_mm: Sequence[Array] = ()
+    group: str = ""
+
+
+@dataclass(frozen=True)
+class RoiSummary:
+    """An ROI in the table below the viewer. It has no volume if it encloses nothing of the CT."""
+
+    name: str
+    group: str
+    volume_ml: float | None
+    author: str
+    remark: str
 
 
 class Scene:
     """A CT and its structures. `focus_mm` bounds what is in view at first."""
 
     def __init__(
-        self, volume: Volume, structures: Sequence[SceneStructure], focus_mm: Array
+        self,
+        volume: Volume,
+        structures: Sequence[SceneStructure],
+        focus_mm: Array,
+        summaries: Sequence[RoiSummary] = (),
     ) -> None:
+        self.summaries = summaries
         self._volume, self._structures, self._focus_mm = volume, structures, focus_mm
         source = volume.geometry
         self._grids = {plane: _grid(source, plane) for plane in Plane}
@@ -98,6 +116,7 @@ class Scene:
         structures = [
             {
                 "name": structure.name,
+                "group": structure.group,
                 "colour": "#{:02x}{:02x}{:02x}".format(*np.clip(structure.colour, 0, 255)),
                 "centre_mm": self._bounds_mm[structure].mean(0).tolist(),
             }
@@ -133,7 +152,7 @@ class Scene:
             z_mm = grid.slice_origins_mm[index, 2]
             near = [c for c in structure.contours_mm if abs(c[0, 2] - z_mm) < _SAME_PLANE_MM]
             if near and all(np.ptp(contour[:, 2]) < _SAME_PLANE_MM for contour in near):
-                return near
+                return [ring for contour in near for ring in _without_keyholes(contour)]
         slices, *sides = grid.box_around(self._bounds_mm[structure])
         box = (slice(index, index + 1), *sides)
         if not slices.start <= index < slices.stop or 0 in box_shape(box):
@@ -143,6 +162,28 @@ class Scene:
         corner_mm = grid.to_patient([side.start for side in box])
         steps_mm = np.stack([grid.column_step_mm, grid.row_step_mm])
         return [corner_mm + (np.asarray(line) - 1) @ steps_mm for line in lines]
+
+
+def _without_keyholes(contour_mm: Array) -> list[Array]:
+    """Split a polygon into its rings, leaving out the cuts that join its holes to its outside.
+
+    A keyhole goes to a hole and comes back by the same points. So each return to a point closes a
+    ring, and a ring of two points is a cut.
+    """
+    rings = []
+    path: list[tuple[float, ...]] = []
+    places: dict[tuple[float, ...], int] = {}
+    for point in map(tuple, [*contour_mm.tolist(), contour_mm[0].tolist()]):
+        if point in places:
+            start = places[point]
+            rings.append(path[start:])
+            for passed in path[start + 1 :]:
+                del places[passed]
+            del path[start + 1 :]
+        else:
+            places[point] = len(path)
+            path.append(point)
+    return [np.array(ring) for ring in rings if len(ring) > 2]
 
 
 def _grid(source: Geometry, plane: Plane) -> Geometry:

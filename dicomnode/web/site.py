@@ -13,6 +13,7 @@ from dicomnode.config import Config
 from dicomnode.store import audit, database
 from dicomnode.store.queue import JobQueue
 from dicomnode.text import as_csv
+from dicomnode.web import wording
 from dicomnode.web.scene import SceneCache
 from dicomnode.web.sessions import Sessions, Throttle
 from dicomnode.web.users import Users
@@ -62,6 +63,11 @@ def render(request: Request, template: str, status: int = 200, /, **values: Any)
     return HTMLResponse(_templates.get_template(template).render(shared | values), status)
 
 
+def render_part(template: str, **values: Any) -> Response:
+    """Fill the template of a part that a page's script fetches."""
+    return HTMLResponse(_templates.get_template(template).render(values))
+
+
 def redirect(path: str) -> Response:
     """Send the browser on to another page, after a form."""
     return RedirectResponse(path, HTTPStatus.SEE_OTHER)
@@ -85,6 +91,11 @@ def _format_date(dicom_date: str | None) -> str:
         return ""
 
 
+def _format_volume(volume_ml: float) -> str:
+    """A cochlea has under 0.1 cm³."""
+    return f"{volume_ml:.2f}" if volume_ml < 1 else f"{volume_ml:.1f}"
+
+
 _templates = Environment(
     loader=PackageLoader("dicomnode.web"),
     autoescape=True,
@@ -94,4 +105,11 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.filters |= {"moment": _format_time, "day": _format_date}
+_templates.filters |= {
+    "moment": _format_time,
+    "day": _format_date,
+    "volume": _format_volume,
+    "describe_author": wording.describe_author,
+    "explain_labels": wording.explain_labels,
+    "spell_out_models": wording.spell_out_models,
+}

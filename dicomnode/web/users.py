@@ -56,6 +56,7 @@ class Users:
     """The users of one data folder."""
 
     def __init__(self, data_dir: Path) -> None:
+        self.data_dir = data_dir
         self._folder = data_dir / "web" / "users"
 
     def all(self) -> list[User]:
@@ -85,9 +86,7 @@ class Users:
         self, name: str, password: str, observer_role: str | None, *, read_only: bool = False
     ) -> None:
         """Add a user, or set one's password."""
-        if not MIN_PASSWORD_LENGTH <= len(password) <= MAX_PASSWORD_LENGTH:
-            reason = f"A password has {MIN_PASSWORD_LENGTH} to {MAX_PASSWORD_LENGTH} characters."
-            raise Refusal(Code.INVALID_INPUT, reason)
+        check_password(password)
         salt = secrets.token_hex(16)
         hashed = _hash(password, salt, _COST)
         user = User(
@@ -118,6 +117,13 @@ class Users:
             reason = f"{name!r}: a user's name has up to 32 lower-case letters, digits and . - _"
             raise Refusal(Code.INVALID_INPUT, reason)
         return self._folder / f"{name}.json"
+
+
+def check_password(password: str) -> None:
+    """Refuse a password that is too short or too long."""
+    if not MIN_PASSWORD_LENGTH <= len(password) <= MAX_PASSWORD_LENGTH:
+        reason = f"A password has {MIN_PASSWORD_LENGTH} to {MAX_PASSWORD_LENGTH} characters."
+        raise Refusal(Code.INVALID_INPUT, reason)
 
 
 def _hash(password: str, salt: str, cost: tuple[int, int, int]) -> str:

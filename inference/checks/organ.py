@@ -23,6 +23,7 @@ _SAME_PATIENT_RATIOS = (0.4, 2.0)
 # So far beyond its likely range, a contour is of no use as a draft.
 _ABSURD_RATIOS = (1 / 5, 3.0)
 _LOOSE_SHARE = 0.02
+PARTLY_SCANNED = "reaches beyond the scan, so its volume and mean dose are those of a part"
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ def _check_metal(name: str, mask: Mask, volume: Volume) -> Iterator[Finding]:
 def remarks_on_extent(name: str, mask: Mask) -> list[str]:
     """Return a remark for an organ that the scan cuts through without a warning."""
     if name in MAY_BE_CUT - OPEN_ENDED and mask.faces_reached.any():
-        return ["reaches beyond the scan, so its volume and mean dose are those of a part"]
+        return [PARTLY_SCANNED]
     return []
 
 

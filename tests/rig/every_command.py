@@ -84,6 +84,8 @@ def use_node(node, tps, ports):
 def use_stopped_node(node):
     run("jobs retry", 1)
     run("jobs cancel", 1)
+    run("patients withdraw", 1)
+    run("patients restore", 1)
     run("patients roll-back", "SECRET-ID")
     for command in "users add", "users password", "users remove":
         run(command, "marie")

@@ -5,6 +5,7 @@ import re
 import shutil
 from collections.abc import Mapping
 from datetime import date
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
 from dicomnode.qa.blinded_review.design import CHOICES, Exhibit, Question, QuestionKind, StudyDesign
-from inference.durable import write_durably
+from inference.durable import sync, write_durably
 from inference.errors import Code, Refusal
 from inference.image.geometry import Array, Geometry, Volume
 from inference.image.mask import Mask
@@ -119,6 +120,17 @@ class Study:
             sheet.answers.setdefault(question.number, choice)
             write_durably(path, sheet.model_dump_json().encode())
 
+    def set_aside(self, observer: str) -> str | None:
+        """Move an observer's answers, if any, to a name that no user can have, and return it."""
+        path = self._sheet_path(observer)
+        if not path.exists():
+            return None
+        names = (f"{observer} (former {number})" for number in count(1))
+        name = next(name for name in names if not self._sheet_path(name).exists())
+        path.rename(self._sheet_path(name))
+        sync(path.parent)
+        return name
+
     def _sheet(self, observer: str, role: str) -> AnswerSheet:
         path = self._sheet_path(observer)
         if not path.exists():
@@ -140,7 +152,7 @@ def find_studies(data_dir: Path) -> list[Study]:
 
 def remove_patient_from_studies(data_dir: Path, patient_id: str) -> int:
     """Delete a patient's pictures from every study, and return from how many. Answers stay."""
-    count = 0
+    removed = 0
     for id_file in list(data_dir.glob(f"studies/*/patients/*/{_PATIENT}")):
         if id_file.read_bytes() != patient_id.encode():
             continue
@@ -148,5 +160,5 @@ def remove_patient_from_studies(data_dir: Path, patient_id: str) -> int:
         for path in set(id_file.parent.iterdir()) - {id_file}:
             path.unlink()
         shutil.rmtree(id_file.parent)
-        count += 1
-    return count
+        removed += 1
+    return removed

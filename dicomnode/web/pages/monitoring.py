@@ -16,6 +16,8 @@ from dicomnode.web.site import CurrentSite, csv_file, render
 router = APIRouter()
 
 RUNNING_MEAN = 10
+# Without it, edits of a hair would fill a chart.
+_LEAST_PERCENT = 10
 Days = Annotated[int, Query(ge=1, le=36500)]
 
 
@@ -38,7 +40,7 @@ def page(request: Request, site: CurrentSite, days: Days = 365, tolerance: str =
     for trend, points in trends(rows, tolerance_mm).items():
         dots = [Dot(point.at, point.edited_percent, point.series_id) for point in points]
         marks = [alarm.at for alarm in own_alarms if alerts.trend_of(alarm) == trend]
-        charts.append(chart(str(trend), dots, RUNNING_MEAN, marks))
+        charts.append(chart(str(trend), dots, RUNNING_MEAN, marks, _LEAST_PERCENT))
     return render(
         request,
         "monitoring.html",

@@ -7,12 +7,15 @@ from fastapi import APIRouter, Form, HTTPException, Query, Request, Response
 
 from dicomnode.admin.status import read_health
 from dicomnode.rules.lifecycle import SeriesState
+from dicomnode.store import series
 from dicomnode.store.listing import series_page
 from dicomnode.web.access import LoggedIn
 from dicomnode.web.site import MAX_ROW_ID, CurrentSite, redirect, render
 
 router = APIRouter()
 
+# These have left the queue, but whoever sent them may still be waiting.
+_UNANSWERED = (SeriesState.REFUSED, SeriesState.CANCELLED)
 Before = Annotated[int | None, Query(ge=1, le=MAX_ROW_ID)]
 
 
@@ -32,11 +35,14 @@ def front(
     words = session.searches.get(search, "")
     with site.database.connect() as connection:
         page = series_page(connection, state, words, before, at)
+        unanswered = series.count_by_state(connection, _UNANSWERED)
+    status = read_health(site.config, site.database)
     filters = {"state": state, "search": search}
     return render(
         request,
         "queue.html",
-        status=read_health(site.config, site.database),
+        status=status,
+        counts=status["queue"] | unanswered,
         page=page,
         state=state,
         words=words,

@@ -1,13 +1,14 @@
 """One real node with its web page, and one Chromium, for all of these tests."""
 
 import re
+from contextlib import contextmanager
 
 import httpx2
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from dicomnode.web.users import Users
-from tests.dicomnode.web.visitors import PASSWORD, USERS
+from tests.dicomnode.web.visitors import PASSWORD, TABLET, USERS
 from tests.rig.node import HOST, PATIENCE_S, Node, Tps, free_port
 from tests.rig.toy import toy_model
 
@@ -42,7 +43,9 @@ def client(node):
     """Gives each user's HTTP client, logged in once. Nobody's for None."""
     clients = {}
 
-    def of(name):
+    def of(name, anew=False):
+        if anew:
+            clients.pop(name).close()
         if name not in clients:
             options = {"timeout": PATIENCE_S, "trust_env": False}
             clients[name] = own = httpx2.Client(base_url=node.address, **options)
@@ -57,7 +60,7 @@ def client(node):
         own.close()
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser(tool):
     """While it is open, Playwright keeps an event loop running in this thread."""
     expect.set_options(timeout=PATIENCE_S * 1000)
@@ -65,10 +68,10 @@ def browser(tool):
         yield driver.chromium.launch(executable_path=tool("chromium"), args=["--disable-gpu"])
 
 
-@pytest.fixture
-def page(browser, node):
+@contextmanager
+def _watched_page(browser, node, **options):
     """Fails on a script's error, a breach of the content policy, or a request to elsewhere."""
-    page, faults = browser.new_page(base_url=node.address), []
+    page, faults = browser.new_page(base_url=node.address, **options), []
     page.set_default_timeout(PATIENCE_S * 1000)
     page.on("pageerror", faults.append)
     page.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
@@ -78,3 +81,18 @@ def page(browser, node):
     yield page
     page.close()
     assert not faults
+
+
+@pytest.fixture
+def page(browser, node):
+    with _watched_page(browser, node) as page:
+        yield page
+
+
+@pytest.fixture
+def tablet(browser, node, client):
+    """A touch screen at which the operator is logged in."""
+    with _watched_page(browser, node, **TABLET) as page:
+        cookies = client("pat").cookies.items()
+        page.context.add_cookies([{"name": n, "value": v, "url": node.address} for n, v in cookies])
+        yield page

@@ -12,6 +12,8 @@ from dicomnode.admin.preflight import check_before_serving
 from dicomnode.config.sections import WebSettings
 from dicomnode.web import server
 from dicomnode.web.pages import monitoring, observing, patients, queue, series, studies
+from dicomnode.web.pages.login import first_page
+from dicomnode.web.users import Users
 from inference.errors import Refusal
 from tests.dicomnode.web.visitors import PASSWORD, command
 from tests.rig.node import HOST, eventually, free_port
@@ -30,12 +32,23 @@ OPERATORS = requests_to(monitoring, patients, queue, series, studies)
 
 def test_nothing_is_shown_without_a_login_and_no_patient_or_result_to_an_observer(client):
     for method, path in OPERATORS + requests_to(observing):
-        assert client(None).request(method, path).headers["Location"] == "/login"
+        assert client(None).request(method, path).headers["Location"].split("?")[0] == "/login"
     for name, requests in ("olga", OPERATORS), ("pat", requests_to(observing)):
         for method, path in requests:
             reply = client(name).request(method, path, data=client(name).form)
             assert (reply.status_code, "observer" in reply.text) == (403, True)
     assert client(None).get("/docs").status_code == 404
+
+
+def test_a_login_leads_on_only_to_this_sites_pages_for_that_user(node):
+    operator, observer = map(Users(node.data_dir).get, ("pat", "olga"))
+    for address in "/series/3?show=result-2", "/?state=held", "/monitoring?tolerance=1.5+mm":
+        assert (first_page(operator, address), first_page(observer, address)) == (
+            address,
+            "/review",
+        )
+    for address in "//elsewhere.invalid", "/\\x", "x:y", "/?search=1f", "/logout", "/review", "/\n":
+        assert first_page(operator, address) == "/"
 
 
 def test_a_read_only_user_sees_all_that_an_operator_does_and_changes_nothing(node, client):
@@ -93,18 +106,8 @@ def test_every_reply_forbids_caching_and_foreign_scripts_and_bad_input_is_named(
     assert pat.get(f"{scene}/axial/3").status_code == 409
     assert "SECRET" not in pat.get(f"/series/{number}").raise_for_status().text
     assert pat.get(f"/patients/{number}").status_code == 404
-
-
-def test_patients_who_share_an_id_are_kept_apart_or_flagged(node, client):
-    pages = []
-    for name, issuer, born in ("Ann", "A", "1950"), ("Bob", "B", "1960"), ("Cy", "B", "1970"):
-        tags = {"PatientName": name, "IssuerOfPatientID": issuer, "PatientBirthDate": f"{born}0101"}
-        node.send(ct := toy_ct(PatientID="SECRET-TWICE", **tags))
-        pages.append(f"/patients/{node.reaches(ct, 'delivered')['id']}")
-    ann, bob, _ = (client("pat").get(page).text for page in pages)
-    marks = "<bdi>Ann<", "<bdi>Bob<", "Organ volumes", "different people"
-    assert [mark in ann for mark in marks] == [True, False, True, False]
-    assert [mark in bob for mark in marks] == [False, True, False, True]
+    found = pat.post("/search", data=pat.form | {"words": "secret-gone"}, follow_redirects=True)
+    assert "No series." in found.text
 
 
 def test_guessing_is_throttled(client):

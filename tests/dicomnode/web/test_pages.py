@@ -9,7 +9,17 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
-from tests.dicomnode.web.visitors import PASSWORD, command, log_in
+from tests.dicomnode.web.visitors import (
+    CYAN,
+    ORANGE,
+    PASSWORD,
+    WHITE,
+    YELLOW,
+    command,
+    find,
+    log_in,
+    search,
+)
 from tests.rig.archives import mask_case
 from tests.rig.cts import slices_of, stored_as
 from tests.rig.signing import ball, masks_of, structure_set
@@ -18,21 +28,6 @@ from tests.rig.toy import PLACES_MM, phantom, toy_ct
 pytestmark = pytest.mark.xdist_group("web")
 
 SCRIPT = "<script>alert('secret')</script>"
-ORANGE, CYAN, YELLOW, WHITE = (255, 140, 0), (0, 230, 220), (255, 225, 0), (255, 255, 255)
-# Of the pixels in one colour: their count, mean place from 0 (left) to 1, and width in heights.
-FIND = """(canvas, colour) => {
-    const {data, width} = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
-    const columns = new Set();
-    let count = 0, sum = 0;
-    for (let i = 0; i < data.length; i += 4)
-        if (data[i] == colour[0] && data[i + 1] == colour[1] && data[i + 2] == colour[2])
-            count++, sum += (i / 4) % width, columns.add((i / 4) % width);
-    return {count, x: sum / count / width, width: columns.size / canvas.height};
-}"""
-
-
-def find(pane, colour):
-    return pane.locator("canvas").evaluate(FIND, list(colour))
 
 
 def test_an_operator_follows_a_ct_from_arrival_to_delivery_and_scrolls_its_contours(
@@ -90,16 +85,14 @@ def test_an_operator_follows_a_ct_from_arrival_to_delivery_and_scrolls_its_conto
     expect(page.locator(".timeline")).to_contain_text("resent web user pat")
     page.get_by_role("link", name="Queue").click()
     for words, count in ("SECRET alert", 1), ("secret %", 0):
-        page.get_by_label("Search").fill(words)
-        with page.expect_navigation():
-            page.keyboard.press("Enter")
+        search(page, words)
         expect(row).to_have_count(count)
 
 
 def test_a_held_series_is_retried_and_forced_and_a_removed_user_is_shown_out(node, tps, page):
     command(node, "users", "add", "tim", typed=f"{PASSWORD}\n")
     assert re.search("tim +operator", command(node, "users", "list"))
-    ct = toy_ct(PatientID="SECRET-HOLE")
+    ct = toy_ct(PatientID="SECRET-HOLE", PatientBirthDate="19510304")
     node.send(ct[:2] + ct[3:])
     number = node.reaches(ct, "held")["id"]
     page.goto("/login")
@@ -109,17 +102,18 @@ def test_a_held_series_is_retried_and_forced_and_a_removed_user_is_shown_out(nod
     expect(page.locator("#summary")).to_contain_text("missing-slices")
     page.get_by_role("button", name="Retry").click()
     expect(page.locator(".timeline")).to_contain_text("retried")
-    page.get_by_role("button", name="Force").click()
+    force = page.locator("form", has_text="Force")
+    expect(force).to_have_attribute("data-confirm", re.compile("Secret, Name .* born 1951-03-04"))
+    force.get_by_role("button").click()
     expect(page.locator("h1")).to_contain_text("delivered")
+    expect(page.get_by_label("Warnings")).to_contain_text("No slice at z = -54 mm")
     expect(page.get_by_role("checkbox", name="Brainstem")).to_be_visible()
     assert "FORCED" in tps.results_for(ct)[0].StructureSetLabel
     command(node, "users", "remove", "tim")
-    page.wait_for_url("/login")
+    page.wait_for_url("/login?*")
 
 
-def test_a_sign_off_is_compared_and_shown_until_it_is_rolled_back(
-    node, tps, page, client, tmp_path
-):
+def test_a_sign_off_is_compared_and_shown_until_it_is_withdrawn(node, tps, page, client, tmp_path):
     ct, grid = toy_ct(PatientID="SECRET-SIGNED", PatientName=SCRIPT), phantom().geometry
     node.send(ct)
     number = node.reaches(ct, "delivered")["id"]
@@ -145,9 +139,9 @@ def test_a_sign_off_is_compared_and_shown_until_it_is_rolled_back(
     volume_ml = masks["Brainstem"].volume_ml(grid)
     expect(page.locator("figure", has_text="Brainstem")).to_contain_text(f"{volume_ml:.1f} cm³")
     seen = page.locator("[name=sign_off]").input_value()
-    stale = client("pat").form | {"sign_off": int(seen) + 1}
-    assert client("pat").post(f"/patients/{number}/roll-back", data=stale).status_code == 409
-    page.get_by_role("button", name="Roll back").click()
+    others = client("pat").form | {"sign_off": int(seen) + 1}
+    assert client("pat").post(f"/patients/{number}/withdraw", data=others).status_code == 409
+    page.get_by_role("button", name="Withdraw").click()
     expect(page.get_by_role("status")).to_have_text(f"Sign-off {seen} is withdrawn.")
     node.until(lambda: "No sign-off" in client("pat").get("/monitoring").text)
     page.get_by_role("button", name="Log out").click()
@@ -166,8 +160,9 @@ def test_an_observer_takes_a_blinded_study_through_to_its_results(node, page, cl
     folders = tmp_path / "cases", f"robot={tmp_path / 'robot'}"
     made = command(node, "studies", "create", "spring", *folders)
     assert made == "Study spring has 5 questions. Patients: 1.\n"
+    command(node, "users", "add", "otto", "--observer", "=1+1", typed=PASSWORD)
     page.goto("/login")
-    log_in(page, "olga")
+    log_in(page, "otto")
     page.get_by_role("link", name="Begin").click()
     replies, views = [], set()
     for number in range(1, 6):
@@ -175,16 +170,22 @@ def test_an_observer_takes_a_blinded_study_through_to_its_results(node, page, cl
         buttons = page.locator(".answers button")
         expect(buttons.first).to_be_enabled()
         address = page.locator(".viewer").get_attribute("data-scene")
-        replies += [client("olga").get(url) for url in (page.url, address, f"{address}/axial/9")]
+        replies += [client("otto").get(url) for url in (page.url, address, f"{address}/axial/9")]
         scene = replies[-2].json()
         views.add(json.dumps([scene["planes"], scene["focus_mm"], scene["structures"][0]]))
         sizes = [find(pane, YELLOW)["width"] for pane in page.locator(".pane").all()]
+        button = buttons.first if sizes[0] > 0.3 else buttons.last
         if len(sizes) == 2:
-            buttons.nth(sizes.index(max(sizes))).click()
-        else:
-            (buttons.first if sizes[0] > 0.3 else buttons.last).click()
-        page.wait_for_load_state()
-        assert client("olga").post(address, data=client("olga").form | {"choice": "1"}).is_redirect
+            button = buttons.nth(sizes.index(max(sizes)))
+        with page.expect_navigation():
+            button.click()
+        if number == 1:
+            # The second of two clicks lands on the next question, whose picture is up by then.
+            expect(page.locator(".pane").last).to_have_attribute("data-index", re.compile(r"\d"))
+            page.evaluate(
+                "setTimeout(() => document.querySelector('.answers button').click(), 500)"
+            )
+        assert client("otto").post(address, data=client("otto").form | {"choice": "1"}).is_redirect
     expect(page.get_by_role("status")).to_contain_text("Thank you")
     assert len(views) == 1
     for reply in replies:
@@ -206,6 +207,13 @@ def test_an_observer_takes_a_blinded_study_through_to_its_results(node, page, cl
     }
     command(node, "studies", "results", "spring", "--csv", tmp_path / "spring.csv")
     assert (tmp_path / "spring.csv").read_bytes() == download.value.path().read_bytes()
+
+    command(node, "users", "remove", "otto")
+    added = command(node, "users", "add", "otto", "--observer", "nurse", typed=PASSWORD)
+    assert "keeps an earlier otto's answers" in added
+    assert "0 of 5 answered" in client("otto", anew=True).get("/review").text
+    page.reload()
+    expect(page.get_by_role("row", name="otto (former 1)")).to_contain_text("5 of 5")
     command(node, "patients", "forget", "SECRET-1", "--yes")
     assert not list(node.data_dir.glob("studies/spring/patients/*"))
     command(node, "studies", "remove", "spring", "--yes")

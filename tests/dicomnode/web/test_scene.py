@@ -80,6 +80,18 @@ def test_axial_planes_are_the_cts_own_slices_with_the_very_polygons():
             scene.cut(Plane.AXIAL, index)
 
 
+def test_holes_are_outlined_without_the_keyholes_that_join_them_to_the_outside():
+    hu = np.zeros(GRID.shape_zyx, np.int16)
+    hu[5, 5:35, 5:40] = 1000
+    hu[5, 15:20, 15:20] = hu[5, 15:20, 22:25] = 0
+    assert len(trace(Mask.of(hu > 500), GRID)) == 1
+    _, (rings_mm,) = unpacked(scene_of(Volume(hu, GRID)).cut(Plane.AXIAL, 5))
+    sizes_mm = sorted(np.ptp(ring_mm, axis=0).round().tolist() for ring_mm in rings_mm)
+    assert sizes_mm == [[6, 10], [10, 10], [70, 60]]
+    # Each is a rectangle with its corners cut, and so has no point of another.
+    assert [len(ring_mm) for ring_mm in rings_mm] == [8, 8, 8]
+
+
 def test_the_scene_longest_unseen_makes_room():
     scene, reads = scene_of(marked()), []
     scenes = SceneCache(2 * scene.size_bytes)
