@@ -1,15 +1,18 @@
 """The commissioning report: one HTML file, which needs nothing else and runs no script."""
 
 import base64
+import math
 import os
 import platform
 from collections import Counter
 from datetime import datetime
 from importlib.metadata import version
+from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+import numpy as np
 import onnxruntime
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -30,6 +33,9 @@ from inference.image.parallel import available_cores
 
 # With fewer patients, a mean says little about the next one.
 PATIENTS_ADVISED = 10
+# What fits across a sheet of A4 or Letter, in a table and in a plot.
+_ORGANS_ACROSS = 8
+_BOXES_ACROSS = 24
 
 
 def check_writable(path: Path) -> None:
@@ -88,6 +94,7 @@ def _contents(result: CommissioningResult) -> dict[str, Any]:
         "DICE_NEEDED": positions.DICE_NEEDED,
         "FEWEST_PATIENTS": FEWEST_PATIENTS,
         "MISS_MM": MISS_MM,
+        "ORGANS_ACROSS": _ORGANS_ACROSS,
         "PATIENTS_ADVISED": PATIENTS_ADVISED,
     }
 
@@ -125,8 +132,19 @@ def _timings(seconds: dict[str, list[float]]) -> list[tuple[str, int, float, flo
     return [(stage, len(runs), median(runs), max(runs)) for stage, runs in seconds.items()]
 
 
-def _plots(scores: list[Score], *metrics: str) -> dict[str, bytes]:
-    return {metric: box_plot(scores, metric, "svg") for metric in metrics if scores}
+def _plots(scores: list[Score], *metrics: str) -> list[tuple[str, bytes]]:
+    """Plot each metric, in as many parts as keep the names legible on paper."""
+    if not scores:
+        return []
+    organs = sorted({score.organ for score in scores})
+    boxes = len(organs) * len({score.method for score in scores})
+    parts = np.array_split(organs, math.ceil(boxes / _BOXES_ACROSS))
+    plots = []
+    for metric, part in product(metrics, parts):
+        plots.append(
+            (metric, box_plot([one for one in scores if one.organ in part], metric, "svg"))
+        )
+    return plots
 
 
 def _cases(scores: list[Score]) -> dict[str, dict[str, Score]]:
