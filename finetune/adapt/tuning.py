@@ -11,7 +11,7 @@ from finetune.data.cohort import PreparedCase, contoured_by_people, resolution_m
 from finetune.nnunet.trainable import TrainableNnUnet, can_train
 from finetune.progress import Budget, TrainingProgress
 from finetune.train import loss
-from finetune.train.export import export, load_network
+from finetune.train.export import load_network, replace_weights
 from finetune.train.loop import fit
 from finetune.train.patches import PatchSampler
 from finetune.train.plan import Framing, Phase, StagePlan
@@ -101,7 +101,7 @@ class FineTuner:
         takes_any_patch = framing is Framing.NEAR and design.network == "unet"
         plan = _plan(stage.graphs[0], design, _PATCH_ZYX if takes_any_patch else design.window_zyx)
         self._fit(network, replace(plan, framing=framing, redrawn=frozenset(redrawn or ())), steps)
-        graph = export(network, design.window_zyx, self.output / stage.graphs[0].file)
+        graph = self._write(network, stage.graphs[0])
         # It has now seen this scanner's sharpness, and need not be served a blurred scan.
         design = design.model_copy(update={"resolution_mm": resolution_mm(self.cases)})
         return Stage(design=design, graphs=(graph,), steps=stage.steps + steps)
@@ -112,7 +112,7 @@ class FineTuner:
             return part
         network = TrainableNnUnet(self.start, part)
         self._fit(network, _plan(part.graphs[0], network.design, network.design.window_zyx), steps)
-        graph = export(network.inner, part.patch, self.output / part.graphs[0].file)
+        graph = self._write(network.inner, part.graphs[0])
         # It has learned this patient the right way round only.
         return part.model_copy(update={"graphs": (graph,), "mirror_axes": ()})
 
@@ -127,6 +127,9 @@ class FineTuner:
             checkpoint=self.work / f"{plan.name}.pt",
             report=self.report,
         )
+
+    def _write(self, network: nn.Module, graph: Graph) -> Graph:
+        return replace_weights(network, self.start, graph, self.output / graph.file)
 
     def _copy(self, graphs: Sequence[Graph]) -> None:
         for graph in graphs:

@@ -56,6 +56,20 @@ def export(network: nn.Module, window_zyx: tuple[int, ...], path: Path) -> Graph
     return write_graph(path, graph)
 
 
+def replace_weights(network: nn.Module, folder: Path, graph: Graph, path: Path) -> Graph:
+    """Write a graph with the weights of `network`, which was loaded from it and trained on.
+
+    This takes a hundredth of the time of an export.
+    """
+    weights = network.to("cpu").state_dict()
+    torch.cuda.empty_cache()
+    model = onnx.load_from_string(read_graph(folder, graph))
+    for stored in model.graph.initializer:
+        if stored.name in weights:
+            stored.CopyFrom(numpy_helper.from_array(weights[stored.name].numpy(), stored.name))
+    return write_graph(path, model.SerializeToString())
+
+
 def read_weights(folder: Path, graph: Graph) -> dict[str, torch.Tensor]:
     """Return a graph's weights under their PyTorch names."""
     stored = onnx.load_from_string(read_graph(folder, graph)).graph.initializer

@@ -107,6 +107,8 @@ class Geometry:
     def to_index(self, points_mm: ArrayLike) -> Array:
         """Map (..., 3) patient millimetres to fractional indices."""
         points = np.asarray(points_mm, float)
+        if self._inverse_steps is not None:
+            return (points - self.slice_origins_mm[0]) @ self._inverse_steps
         offsets = self.axes_mm[0]
         along = (points - self.slice_origins_mm[0]) @ self.normal
         below = np.clip(np.searchsorted(offsets, along) - 1, 0, len(offsets) - 2)
@@ -132,6 +134,14 @@ class Geometry:
         corners = [(z, rows.start, columns.start) for z in range(slices.start, slices.stop)]
         steps_mm = self.row_step_mm, self.column_step_mm
         return type(self)(self.to_patient(corners), *steps_mm, *box_shape((rows, columns)))
+
+    @cached_property
+    def _inverse_steps(self) -> Array | None:
+        """The matrix from millimetres to indices, if the slices are evenly spaced."""
+        steps_mm = np.diff(self.slice_origins_mm, axis=0)
+        if np.ptp(steps_mm, axis=0).max() > 1e-9:
+            return None
+        return np.linalg.pinv(np.stack([steps_mm.mean(0), self.row_step_mm, self.column_step_mm]))
 
     def _origin_at(self, z: Array) -> Array:
         origins = self.slice_origins_mm

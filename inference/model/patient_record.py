@@ -13,7 +13,7 @@ from inference.model.json_record import JsonRecord
 FILE_NAME = "patient.json"
 GENERAL_FOLDER = "general"
 TUNED_FOLDER = "tuned"
-DEFAULT_STEPS = 300
+DEFAULT_STEPS = 120
 
 
 class AdaptationMethod(StrEnum):

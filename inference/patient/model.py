@@ -1,6 +1,7 @@
 """A patient's own model: the signed-off contours by registration, and perhaps a tuned network."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from inference.errors import Code, Refusal
 from inference.image.geometry import Volume
 from inference.image.mask import Mask, dice
 from inference.image.mask_algebra import union
+from inference.image.parallel import parallel_map
 from inference.model.author import Author
 from inference.model.device import Device
 from inference.model.patient_record import (
@@ -71,7 +73,6 @@ class PatientModel:
 
     def __init__(self, folder: Path, device: Device, general: ModelSet | None = None) -> None:
         self.record = read_record(folder)
-        self.prior = read_prior(folder)
         self.general = general or ModelSet([Model(folder / GENERAL_FOLDER, device)])
         self.name = f"patient {self.record.digest}"
         self.device = self.general.device
@@ -83,8 +84,11 @@ class PatientModel:
             if structure.tuned and self.general.digest_for(name) == self.record.general:
                 self.tuned_organs.add(name)
         self.tuned = None
-        if self.tuned_organs:
-            self.tuned = Model(folder / TUNED_FOLDER, device)
+        with ThreadPoolExecutor(1) as pool:
+            prior = pool.submit(read_prior, folder)
+            if self.tuned_organs:
+                self.tuned = Model(folder / TUNED_FOLDER, device)
+        self.prior = prior.result()
 
     def segment(self, volume: Volume) -> Result:
         """Contour a scan by the model's own method."""
@@ -92,17 +96,19 @@ class PatientModel:
 
     def segment_by(self, volume: Volume, methods: Sequence[AdaptationMethod]) -> list[Result]:
         """Return a result for each method, from one run of the networks and one registration."""
-        with prepare_scan(volume) as prepared:
+        with prepare_scan(volume) as prepared, ThreadPoolExecutor(1) as pool:
             volume = prepared.volume
             found = self.general.segment_prepared(prepared)
+            prior = self._guiding_prior()
+            drawing = pool.submit(self.draw_tuned, prepared)
             try:
-                propagated = self._guiding_prior().propagate(volume, found)
+                propagated = prior.propagate(volume, found)
             except Refusal as refusal:
                 problem = None
                 if refusal.code is Code.OTHER_ANATOMY:
                     problem = Problem.OTHER_SKULL
                 return [as_fallback(found, refusal.reason, problem)] * len(methods)
-            tuned = self.draw_tuned(prepared)
+            tuned = drawing.result()
         results = []
         for method in methods:
             combined = self.combine(found, tuned, propagated, method)
@@ -135,8 +141,11 @@ class PatientModel:
         findings = [finding for finding in found.findings if finding.organ not in replaced]
         findings += [Finding(name, Problem.LEFT_OUT) for name in sorted(VITAL & gone)]
         completed = []
-        for name in self._signed:
-            drawn = self._draw(name, found, tuned.get(name), propagated.get(name), method)
+
+        def draw(name: str) -> _AdaptedStructure:
+            return self._draw(name, found, tuned.get(name), propagated.get(name), method)
+
+        for name, drawn in zip(self._signed, parallel_map(draw, self._signed), strict=True):
             findings += drawn.findings
             masks.pop(name, None)
             if drawn.mask:

@@ -12,6 +12,7 @@ from inference.errors import Code, Refusal
 from inference.image.geometry import Array, Geometry, Volume, enclosing_bounds, with_margin
 from inference.image.gridded_masks import GriddedMasks
 from inference.image.mask import Mask
+from inference.image.parallel import parallel_map
 from inference.image.resample import resample_upright
 from inference.patient import mending, registration, small_structures
 from inference.patient.change import changed_share
@@ -95,20 +96,24 @@ class Prior:
                 pairs_mm.append((old_mm, landmarks_mm[name]))
         warp = registration.register(old, new, skull, np.reshape(pairs_mm, (-1, 2, 3)))
         grid = volume.geometry
-        propagated = {}
-        for name, mask in self.masks.items():
+
+        def carry(name: str) -> PropagatedContour | None:
+            mask = self.masks[name]
             if mask.volume_ml(self.volume.geometry) < small_structures.LARGEST_ML:
                 moved = small_structures.propagate_small(mask, self.volume, volume, warp)
             else:
                 moved = warp.propagate(mask, self.volume.geometry, grid)
-            if moved:
-                propagated[name] = PropagatedContour(
-                    moved,
-                    registration.local_correlation(moved, grid, warp, old, new),
-                    changed_share(moved, grid, warp, old, new),
-                    self._beyond(name, moved, found, warp),
-                )
-        return propagated
+            if moved is None:
+                return None
+            return PropagatedContour(
+                moved,
+                registration.local_correlation(moved, grid, warp, old, new),
+                changed_share(moved, grid, warp, old, new),
+                self._beyond(name, moved, found, warp),
+            )
+
+        carried = zip(self.masks, parallel_map(carry, self.masks), strict=True)
+        return {name: contour for name, contour in carried if contour}
 
     def skull_correlation(self, volume: Volume, found: Segmentation) -> float:
         """Return how well another scan's skull matches this one's."""

@@ -3,22 +3,20 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import SimpleITK as sitk
 from scipy import ndimage
 from scipy.interpolate import RBFInterpolator
 
-from inference.image.geometry import Array, Box, Geometry, Volume, box_shape, with_margin
+from inference.image.geometry import Array, Box, Geometry, Volume, box_shape, with_margin, with_rim
 from inference.image.mask import Mask, bounding_box
+from inference.image.parallel import parallel_map
 from inference.image.resample import AIR_HU, resample, resample_upright
+from inference.patient.demons import Level, demons, trilinear
 from inference.patient.skull import SkullFit, correlation
 from inference.pipeline import body
 
 SPACING_MM = 2.5
-# The shrink factor, the iterations, and the smoothing of the field in voxels.
-_LEVELS = ((4, 40, 1.2), (2, 30, 1.2), (1, 12, 1.5))
+_LEVELS = Level(4, 30, 1.0), Level(2, 25, 1.0), Level(1, 10, 1.15)
 _BLUR_MM = 3.0
-# About 15 HU. Demons would take as long a step for noise in the brain as for a real edge.
-_NOISE = 0.05
 _GUESS_SPACING_MM = 12.0
 
 
@@ -45,13 +43,14 @@ class Warp:
         box = new.box_around(with_margin(bounds_mm, SPACING_MM))
         if not all(box_shape(box)):
             return None
-        index = self.index_in_old(old, new, box) - mask.offset_zyx[:, None, None, None]
-        levels = ndimage.map_coordinates(mask.levels, index, float, order=1, mode="grid-constant")
-        return levels, box
+        index = self.index_in_old(old, new, box)
+        index -= mask.offset_zyx[:, None, None, None] - 1
+        return trilinear(np.pad(mask.levels, 1).astype(np.float32), index), box
 
     def bounds_in_new_mm(self, mask: Mask, old: Geometry) -> Array | None:
         """Return where a mask's box lies in the new scan; None if that does not reach it."""
-        low_mm, high_mm = with_margin(old.bounds_mm(mask.box), SPACING_MM)[..., None, None, None]
+        bounds_mm = with_margin(old.bounds_mm(mask.box), SPACING_MM).astype(self.source_mm.dtype)
+        low_mm, high_mm = bounds_mm[..., None, None, None]
         near = bounding_box(((self.source_mm > low_mm) & (self.source_mm < high_mm)).all(0))
         if near is None:
             return None
@@ -59,8 +58,10 @@ class Warp:
 
     def index_in_old(self, old: Geometry, new: Geometry, box: Box | None = None) -> Array:
         """Return where each voxel in `box` of the new grid lies in the old: (zyx, z, y, x)."""
-        axes_mm = [resample(axis, self.grid, new, box, fill=-1e5) for axis in self.source_mm]
-        return np.moveaxis(old.to_index(np.stack(axes_mm, -1)), -1, 0)
+        near = with_rim(self.grid.box_around(new.bounds_mm(box)), self.grid.shape_zyx)
+        coarse = np.moveaxis(old.to_index(np.moveaxis(self.source_mm[:, *near], 0, -1)), -1, 0)
+        grid = self.grid.cropped(near)
+        return np.stack([resample(axis, grid, new, box, fill=-1e5) for axis in coarse])
 
     def shifted(self, shift_mm: Array) -> "Warp":
         """Return the warp that takes everything this much further."""
@@ -96,32 +97,22 @@ def register(old: Volume, new: Volume, skull: SkullFit, pairs_mm: Array) -> Warp
     """Run demons from a first guess. `pairs_mm` are (n, old/new, xyz) points below the skull."""
     grid = new.geometry
     guess_mm = _guess_mm(grid, skull, pairs_mm)
-    origin_mm = old.geometry.slice_origins_mm[0][:, None, None, None]
+    origin_mm = old.geometry.slice_origins_mm[0].astype(np.float32)[:, None, None, None]
     index = ((guess_mm - origin_mm) / SPACING_MM)[::-1]
-    moved = ndimage.map_coordinates(old.hu, index, order=1, cval=np.nan)
     # Where the old scan ends there is nothing to match, and so nothing must pull.
-    shift = demons(new.hu, np.where(np.isnan(moved), new.hu, moved), _LEVELS)
+    is_scanned = (_beyond(index, old.geometry) == 0).all(0)
+    moved = np.where(is_scanned, trilinear(old.hu, index), new.hu)
+    shift = demons(tissue_levels(new.hu), tissue_levels(moved), _LEVELS)
     index = np.indices(grid.shape_zyx, np.float32) + shift
-    axes = [ndimage.map_coordinates(axis, index, order=1, mode="nearest") for axis in guess_mm]
+    axes = parallel_map(lambda axis: trilinear(axis, index), guess_mm)
     # Beyond the grid's faces the guess would stand still.
-    beyond = index - index.clip(0, np.array(grid.shape_zyx)[:, None, None, None] - 1)
-    return Warp(grid, np.stack(axes) + beyond[::-1] * np.float32(SPACING_MM))
+    return Warp(grid, np.stack(axes) + _beyond(index, grid)[::-1] * np.float32(SPACING_MM))
 
 
-def demons(fixed_hu: Array, moving_hu: Array, levels: tuple[tuple[int, int, float], ...]) -> Array:
-    """Return the shift from each voxel of one array to its match in the other: (zyx, z, y, x)."""
-    full_fixed, full_moving = _contrast(fixed_hu), _contrast(moving_hu)
-    field = sitk.Image([2] * 3, sitk.sitkVectorFloat64)
-    for shrink, iterations, smoothing in levels:
-        fixed = sitk.BinShrink(full_fixed, [shrink] * 3)
-        moving = sitk.BinShrink(full_moving, [shrink] * 3)
-        solver = sitk.FastSymmetricForcesDemonsRegistrationFilter()
-        solver.SetNumberOfIterations(iterations)
-        solver.SetStandardDeviations(smoothing)
-        solver.SetIntensityDifferenceThreshold(_NOISE)
-        start = sitk.Resample(field, fixed, useNearestNeighborExtrapolator=True)
-        field = solver.Execute(fixed, moving, start)
-    return np.moveaxis(sitk.GetArrayFromImage(field), -1, 0)[::-1].astype(np.float32)
+def _beyond(index: Array, grid: Geometry) -> Array:
+    """Return how far (zyx, z, y, x) indices lie outside a grid."""
+    last = np.array(grid.shape_zyx, np.float32)[:, None, None, None] - 1
+    return index - index.clip(0, last)
 
 
 def _guess_mm(grid: Geometry, skull: SkullFit, pairs_mm: Array) -> Array:
@@ -143,7 +134,3 @@ def tissue_levels(hu: Array) -> Array:
     Contrast agent and metal count little on it.
     """
     return np.interp(hu, [-1000, -150, 50, 200, 800], [0, 1, 1.8, 2.1, 3.3])
-
-
-def _contrast(hu: Array) -> sitk.Image:
-    return sitk.GetImageFromArray(tissue_levels(hu).astype(np.float32))

@@ -178,8 +178,10 @@ class Model:
         for name, location in head.seen.items():
             centres_mm[name] = location.centre_mm
         crop_mm = with_margin(head.bounds_mm, CROP_MARGIN_MM).clip(*volume.geometry.bounds_mm())
-        # Half of the margin is not worth a second window.
+        # Half of the margin is not worth a second window. The lips need all that is in front.
+        front_mm = crop_mm[0, 1]
         crop_mm = segmenter.trimmed(crop_mm, CROP_MARGIN_MM)
+        crop_mm[:, 1] += front_mm - crop_mm[0, 1]
         with timing("segmenter"):
             rough = segmenter.draw_around(volume, crop_mm, centres_mm)
         unrefined = set(rough.masks)

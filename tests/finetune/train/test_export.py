@@ -5,7 +5,7 @@ import torch
 
 import finetune
 from finetune.networks import build
-from finetune.train.export import export, load_network
+from finetune.train.export import export, load_network, replace_weights
 from inference.model.manifest import Stage, read_graph
 from tests.finetune.plans import design
 from tests.rig.precisions import assert_runs_in_every_precision
@@ -50,6 +50,17 @@ def test_the_graph_runs_in_every_precision(exported):
     network, folder, stage = exported
     expected = network(HU).detach().numpy()
     assert_runs_in_every_precision(read_graph(folder, stage.graphs[0]), HU.numpy(), expected)
+
+
+def test_a_graph_with_replaced_weights_computes_what_the_trained_network_does(exported):
+    _, folder, stage = exported
+    network = load_network(folder, stage).eval()
+    for tensor in network.state_dict().values():
+        if tensor.is_floating_point():
+            tensor += torch.rand_like(tensor) * 0.05
+    graph = replace_weights(network, folder, stage.graphs[0], folder / "trained.onnx")
+    expected = network(HU).detach().numpy()
+    assert_runs_in_every_precision(read_graph(folder, graph), HU.numpy(), expected)
 
 
 def test_the_graph_holds_no_path_of_the_training_machine(exported):
