@@ -16,9 +16,8 @@ from pydicom import dcmread, uid
 
 from benchmarks import peer_pipeline
 from benchmarks.sending import fresh_copy, store, timings
+from benchmarks.sizes import SHARP, TEN_TIMES, resized_copy
 from benchmarks.timing import REPEATS, Row
-from inference.image.geometry import Geometry
-from tests.rig.cts import on_grid, read, save, slices_of
 from tests.rig.node import Node, Tps
 
 SENDERS = [f"CT{number}" for number in range(8)]
@@ -51,12 +50,8 @@ def rows(ct: Path, rtstruct: Path, work: Path) -> Iterator[Row]:
         yield _crowd(node, ct, work)
     with _node(work) as node:
         yield _latency("and a SEG", node, ct, work, "-aec", "SEG", peak=True)
-    volume, _ = read(ct)
-    for finer in (10, 1, 1), (1, 2, 2):
-        steps_mm = volume.geometry.directions * (volume.geometry.spacing_zyx_mm / finer)[:, None]
-        shape = [size * times for size, times in zip(volume.hu.shape, finer, strict=True)]
-        grid = Geometry.regular(volume.geometry.slice_origins_mm[0], steps_mm, shape)
-        large = save(slices_of(on_grid(volume, grid)), work / "×".join(map(str, shape[::-1])))
+    for times in TEN_TIMES, SHARP:
+        large = resized_copy(ct, times, work)
         with _node(work) as node:
             yield _latency(large.name, node, large, work, peak=True)
 

@@ -10,7 +10,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from statistics import median
 
-from benchmarks.sending import fresh_copy, in_other_sizes, store
+from benchmarks.sending import fresh_copy, store
+from benchmarks.sizes import SMALL, TEN_TIMES, USUAL, resized_copy
 from benchmarks.timing import Row
 from tests.rig.node import HOST, Node, Tps
 
@@ -42,13 +43,15 @@ def rows(ct: Path, rtstruct: Path, work: Path) -> Iterator[Row]:
             running.enter_context(kind(work / name, tps.port, device="auto"))
             for kind, name in ((Node, "ours"), (_ReleasedNode, "released"))
         ]
-        for name, folder in in_other_sizes(ct, work).items():
+        for times in SMALL, USUAL, TEN_TIMES:
+            folder = resized_copy(ct, times, work)
             # The first of each size is not counted, and the two nodes take turns.
             runs = [[_answer_s(n, tps, folder, work) for n in nodes] for _ in range(REPEATS + 1)]
             ours_s, theirs_s = map(median, zip(*runs[1:], strict=True))
             counts = [len(one.ROIContourSequence) for one in tps.stored[-2:]]
             note = f"{counts[0]} structures against {counts[1]}"
-            yield Row(f"Last slice to RTSTRUCT stored, {name}", ours_s, {"0.1.0": theirs_s}, note)
+            what = f"Last slice to RTSTRUCT stored, {folder.name}"
+            yield Row(what, ours_s, {"0.1.0": theirs_s}, note)
 
 
 def _answer_s(node: Node, tps: Tps, ct: Path, work: Path) -> float:

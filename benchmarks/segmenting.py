@@ -15,6 +15,7 @@ import torch
 from nnunetv2.inference import predict_from_raw_data as serving
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 
+from benchmarks.sizes import SHARP, TEN_TIMES, resized, size_of
 from benchmarks.timing import REPEATS, Row, seconds
 from finetune.nnunet import results
 from finetune.nnunet.importing import import_model
@@ -58,11 +59,8 @@ def rows(ct: Path, rtstruct: Path, work: Path, nnunet: Path | None = None) -> It
     in_full_precision = Model(STARTER_MODEL, Device.CPU_FLOAT32)
     in_full_precision.segment(volume)
     yield _starter(in_full_precision, volume)
-    for finer in (10, 1, 1), (1, 2, 2):
-        spacing_mm = volume.geometry.spacing_zyx_mm / finer
-        large = on_grid(volume, Geometry.upright(volume.geometry.bounds_mm(), spacing_mm))
-        yield _starter(model, Volume(large.hu.astype(np.int16), large.geometry))
-    del large
+    for times in TEN_TIMES, SHARP:
+        yield _starter(model, resized(volume, times))
     with redirect_stdout(sys.stderr):
         row = _imported(volume, work / "segmenting", nnunet)
     yield row
@@ -111,8 +109,7 @@ def _starter(model: Model, volume: Volume) -> Row:
         spent_s.update(prepared.stopwatch.timings)
 
     total_s = seconds(segment)
-    size = "×".join(map(str, volume.hu.shape[::-1]))
-    work = f"Volume to masks, starter, {size}, on {model.device}"
+    work = f"Volume to masks, starter, {size_of(volume)}, on {model.device}"
     return Row(work, total_s, note=_listed(spent_s, REPEATS))
 
 

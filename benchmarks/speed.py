@@ -24,6 +24,7 @@ class Part(StrEnum):
     RECEIVING = "receiving"
     FETCHING = "fetching"
     ANSWERING = "answering"
+    RELEASED = "released"
     REPLANNING = "replanning"
     SEGMENTING = "segmenting"
     STRUCTURE_SETS = "structure_sets"
