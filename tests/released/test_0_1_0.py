@@ -177,6 +177,8 @@ def test_the_models_keep_their_hashes_and_draw(site):
 
 def test_the_commissioning_reference_is_run_again(site):
     arguments = ["commission", "--rerun", str(site / "reference"), "--model", str(site / "model")]
+    # The changelog says that this keeps the released precision.
+    arguments += ["--device", "cpu-float32"]
     shown = CliRunner().invoke(cli.app, arguments, catch_exceptions=False).output
     changes = [line for line in shown.splitlines() if line.startswith("Changed")]
     # The changelog says that the body's outline has changed.

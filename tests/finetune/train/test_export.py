@@ -57,7 +57,7 @@ def test_a_graph_with_replaced_weights_computes_what_the_trained_network_does(ex
     network = load_network(folder, stage).eval()
     for tensor in network.state_dict().values():
         if tensor.is_floating_point():
-            tensor += torch.rand_like(tensor) * 0.05
+            tensor *= 0.8 + 0.4 * torch.rand_like(tensor)
     graph = replace_weights(network, folder, stage.graphs[0], folder / "trained.onnx")
     expected = network(HU).detach().numpy()
     assert_runs_in_every_precision(read_graph(folder, graph), HU.numpy(), expected)
