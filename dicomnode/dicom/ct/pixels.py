@@ -1,5 +1,6 @@
 """From a stack's files to Hounsfield units."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
@@ -11,12 +12,14 @@ from pydicom.pixels.utils import iter_pixels
 from pydicom.tag import Tag
 
 from dicomnode.dicom.ct.header import Frame, Header
+from dicomnode.dicom.ct.imagecodecs_plugin import plugin_for
 from dicomnode.dicom.ct.stack import Stack, StackImage, conflict
 from dicomnode.dicom.files import get_numbers, get_optional, read_dataset, refusing_damage
 from dicomnode.dicom.pydicom_patches import check_image_size, jpeg_size
 from inference.errors import Refusal
 from inference.image.field_of_view import LOWEST_HU, clear_padding
 from inference.image.geometry import Array, Volume
+from inference.image.parallel import parallel_map
 
 PlaneReader = Callable[[Header], Iterable[tuple[Frame, Array]]]
 
@@ -30,7 +33,7 @@ _PIXEL_TAGS = (
 
 
 def read_volume(stack: Stack, planes: PlaneReader | None = None) -> Volume:
-    """Decode a stack into a volume. `planes` may stand in for `read_planes`.
+    """Decode a stack into a volume, on every core. `planes` may stand in for `read_planes`.
 
     Repeats of a slice must be equal. A damaged copy does no harm beside a sound one.
     """
@@ -41,20 +44,27 @@ def read_volume(stack: Stack, planes: PlaneReader | None = None) -> Volume:
     hu = np.empty(stack.geometry.shape_zyx, np.int16)
     filled: set[int] = set()
     damage: dict[int, Refusal] = {}
-    for header, z_of_frame in z_by_file.items():
-        conflicts = []
+    conflicts: dict[int, StackImage] = {}
+    lock = threading.Lock()
+
+    def read_file(header: Header) -> None:
+        z_of_frame = z_by_file[header]
         try:
             for frame, plane in (planes or read_planes)(header):
-                if z_of_frame[frame] in filled and not np.array_equal(hu[z_of_frame[frame]], plane):
-                    conflicts.append(frame)
-                hu[z_of_frame[frame]] = plane
-                filled.add(z_of_frame[frame])
+                z = z_of_frame[frame]
+                with lock:
+                    if z in filled and not np.array_equal(hu[z], plane):
+                        conflicts[z] = StackImage(header, frame)
+                    hu[z] = plane
+                    filled.add(z)
         except Refusal as refusal:
-            damage |= dict.fromkeys(z_of_frame.values(), refusal)
-        if conflicts:
-            copies = stack.copies[z_of_frame[conflicts[0]]]
-            other = next(image for image in copies if image.frame is not conflicts[0])
-            raise conflict(other, StackImage(header, conflicts[0]), "a position", "PixelData")
+            damage.update(dict.fromkeys(z_of_frame.values(), refusal))
+
+    parallel_map(read_file, z_by_file)
+    if conflicts:
+        z = min(conflicts)
+        other = next(image for image in stack.copies[z] if image.frame is not conflicts[z].frame)
+        raise conflict(other, conflicts[z], "a position", "PixelData")
     lost = damage.keys() - filled
     if lost:
         raise damage[min(lost)]
@@ -67,10 +77,9 @@ def read_planes(header: Header) -> Iterator[tuple[Frame, Array]]:
     with refusing_damage(header.path):
         dataset = _read_pixel_module(header)
         check_codestreams(dataset)
-        # pydicom would try GDCM first, which takes twice as long over JPEG-LS.
-        is_ls = dataset.file_meta.TransferSyntaxUID in uid.JPEGLSTransferSyntaxes
+        plugin = plugin_for(dataset.file_meta.TransferSyntaxUID)
         indices = [frame.index for frame in header.frames]
-        planes = iter_pixels(dataset, indices=indices, decoding_plugin="pyjpegls" if is_ls else "")
+        planes = iter_pixels(dataset, indices=indices, decoding_plugin=plugin)
         for frame, stored in zip(header.frames, planes, strict=True):
             if stored.shape != (frame.rows, frame.columns):
                 raise ValueError("the pixels are not one grey value each")
