@@ -1,6 +1,7 @@
 """ONNX Runtime's sessions and memory, on either device."""
 
-import sys
+import ctypes
+import io
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import cache
@@ -133,10 +134,22 @@ def release_memory() -> None:
 def _open_shared_arena(device: Device) -> None:
     """With an arena of its own, each session would keep the most that it ever needed."""
     if device is Device.CUDA:
-        with redirect_stdout(sys.stderr):
-            ort.preload_dlls()
+        _load_cuda_libraries()
     memory = ort.OrtMemoryInfo(
         _MEMORY_NAMES[device], ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT
     )
     settings = ort.OrtArenaCfg({"arena_extend_strategy": _GROW_AS_REQUESTED})
     ort.create_and_register_allocator_v2(_PROVIDERS[device], memory, {}, settings)
+
+
+def _load_cuda_libraries() -> None:
+    """Raise an error that names a missing one. ONNX Runtime would only print that."""
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError as error:
+        raise OSError(f"NVIDIA's driver is not installed ({error})") from error
+    with redirect_stdout(io.StringIO()) as printed:
+        ort.preload_dlls()
+    for line in printed.getvalue().splitlines():
+        if line.startswith("Failed to load"):
+            raise OSError(line)

@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
+import torch
 from onnx import numpy_helper
 
 from dicomnode.offline.segment import open_contourer
@@ -49,6 +50,17 @@ def folder(head, signed, tmp_path_factory):
     command = [sys.executable, "-m", "finetune", "adapt", work / "case", "--output", work / "model"]
     subprocess.run([*command, "--steps", "30", "--carry-targets"], check=True)
     return work / "model"
+
+
+def test_a_model_on_the_gpu_is_tuned_on_the_cpu_if_pytorch_has_no_gpu(
+    folder, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    general = Model(STARTER_MODEL, Device.CPU)
+    general.device = Device.CUDA
+    copy = shutil.copytree(folder, tmp_path / "model")
+    assert Adapter(STARTER_MODEL, general, steps=1).tune(copy)
+    assert read_manifest(copy / "tuned").digest != read_manifest(folder / "tuned").digest
 
 
 def test_the_folder_serves_like_any_model_and_marks_its_target(folder, head, head_found, signed):

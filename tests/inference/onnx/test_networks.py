@@ -1,6 +1,8 @@
+import ctypes
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import onnxruntime
 import pytest
@@ -10,7 +12,7 @@ from inference.errors import Code, Refusal
 from inference.image.mask import dice
 from inference.model.device import Device
 from inference.model.manifest import STARTER_MODEL, read_graph, read_manifest
-from inference.onnx import gpu
+from inference.onnx import gpu, sessions
 from inference.onnx.networks import HalfNetwork, open_network
 from inference.pipeline.model import Model
 from inference.pipeline.stage import StageRunner
@@ -68,6 +70,21 @@ def test_without_cuda_auto_says_why_and_cuda_is_refused(monkeypatch):
     with pytest.raises(Refusal, match="driver 580") as refused:
         Model(STARTER_MODEL, Device.CUDA)
     assert refused.value.code is Code.NO_GPU
+
+
+def test_a_missing_driver_or_library_is_named(monkeypatch, toy):
+    def load(name):
+        raise OSError(f"{name}: cannot open shared object file")
+
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [sessions.CUDA_PROVIDER])
+    monkeypatch.setattr(sessions, "_open_shared_arena", lambda _: sessions._load_cuda_libraries())
+    monkeypatch.setattr(ctypes, "CDLL", load)
+    with pytest.raises(Refusal, match=r"driver is not installed.*libcuda"):
+        Model(Path(toy), Device.CUDA)
+    monkeypatch.setattr(ctypes, "CDLL", lambda name: None)
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: print("Failed to load libcublas.so"))
+    with pytest.raises(Refusal, match="Failed to load libcublas"):
+        Model(Path(toy), Device.CUDA)
 
 
 def test_only_an_nvidia_graphics_card_counts_as_a_gpu(monkeypatch, tmp_path):
