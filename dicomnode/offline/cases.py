@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from dicomnode.dicom.ct.header import Header, read_header
 from dicomnode.dicom.ct.stack import build_stack
-from dicomnode.dicom.rtstruct.fill import fill
-from dicomnode.dicom.rtstruct.read import Roi, read_structure_set
+from dicomnode.dicom.rtstruct.fill import fill_roi, filling_notes, usual_plane_step
+from dicomnode.dicom.rtstruct.read import read_structure_set
 from dicomnode.offline.scans import ScanSource
 from dicomnode.rules.roi_matching import Evidence, match_name, match_rois
 from inference.anatomy.names import NameMap, plain_name
@@ -117,7 +117,9 @@ class Case:
         """
         drawn: dict[str, list[tuple[_Candidate, Mask]]] = defaultdict(list)
         unmatched = []
-        for candidate in self._candidates(geometry, names):
+        notes: list[str] = []
+        read = self._roi_candidates if self.is_dicom else self._mask_candidates
+        for candidate in read(geometry, names, notes):
             if not candidate.organ:
                 unmatched.append(candidate.name)
             if candidate.mask:
@@ -125,7 +127,6 @@ class Case:
                     (candidate, candidate.mask)
                 )
         masks = {}
-        notes = []
         for organ, rivals in drawn.items():
             best = max(rival.evidence for rival, _ in rivals)
             first, *others = [mask for rival, mask in rivals if rival.evidence == best]
@@ -138,24 +139,39 @@ class Case:
                 notes.append(f"{listed} each mean {organ}; {organ!r} is used.")
         return CaseContours(masks, unmatched, notes)
 
-    def read_rois(self) -> Sequence[Roi]:
-        """Read the ROIs of its structure set that lie in its frame of reference."""
-        rois = read_structure_set(self.files[0]).rois
-        if not self.frame_uids:
-            return rois
-        return [roi for roi in rois if roi.frame_of_reference_uid in ("", *self.frame_uids)]
+    def _mask_candidates(
+        self, geometry: Geometry, names: NameMap, notes: list[str]
+    ) -> Iterator[_Candidate]:
+        for path in self.files:
+            for name, read in nifti.read_rois(path, geometry):
+                if not names.ignores(name):
+                    yield _Candidate(name, *match_name(name, "", names), read)
 
-    def _candidates(self, geometry: Geometry, names: NameMap) -> Iterator[_Candidate]:
-        if not self.is_dicom:
-            for path in self.files:
-                for name, read in nifti.read_rois(path, geometry):
-                    if not names.ignores(name):
-                        yield _Candidate(name, *match_name(name, "", names), read)
-            return
-        for match in match_rois(self.read_rois(), names):
-            if match.roi.contours_mm and not names.ignores(match.roi.name):
-                mask = fill(match.roi.contours_mm, geometry) if match.organ else None
-                yield _Candidate(match.roi.name, match.organ, match.evidence, mask)
+    def _roi_candidates(
+        self, geometry: Geometry, names: NameMap, notes: list[str]
+    ) -> Iterator[_Candidate]:
+        """Yield the ROIs that have contours, and add to `notes` what became of an organ's."""
+        structure_set = read_structure_set(self.files[0])
+        for number in structure_set.unlisted_numbers:
+            notes.append(f"The contours with ReferencedROINumber {number} belong to no ROI.")
+        rois = []
+        for roi in structure_set.rois:
+            if not self.frame_uids or roi.frame_of_reference_uid in ("", *self.frame_uids):
+                rois.append(roi)
+            elif roi.contours_mm:
+                notes.append(f"{roi.name!r} lies in another frame of reference, so it is left out.")
+        step = usual_plane_step(rois, geometry)
+        for match in match_rois(rois, names):
+            roi, mask = match.roi, None
+            if names.ignores(roi.name):
+                continue
+            if match.organ:
+                mask = fill_roi(roi, geometry, step)
+                notes += filling_notes(roi, geometry, step)
+                if roi.contours_mm and not mask:
+                    notes.append(f"{roi.name!r} encloses no voxel, so it is left out.")
+            if roi.contours_mm:
+                yield _Candidate(roi.name, match.organ, match.evidence, mask)
 
     def _headers(self) -> list[Header]:
         return [read_header(Path(path)) for path in self.ct]

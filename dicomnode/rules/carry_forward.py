@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from dicomnode.dicom.rtstruct.fill import fill
+from dicomnode.dicom.rtstruct.fill import fill_roi, usual_plane_step
 from dicomnode.dicom.rtstruct.naming import unused_name
 from dicomnode.dicom.rtstruct.read import Roi
 from dicomnode.rules.roi_kinds import RoiKind, classify_roi
@@ -32,17 +32,18 @@ class SignedRois:
 
 
 def select_rois(
-    rois: Iterable[Roi], geometry: Geometry, names: NameMap, with_targets: bool
+    rois: Sequence[Roi], geometry: Geometry, names: NameMap, with_targets: bool
 ) -> SignedContours:
     """Fill the ROIs that come forward, and list the others."""
     signed = SignedContours()
+    step = usual_plane_step(rois, geometry)
     for structure, match in _by_structure(rois, names).items():
         roi = match.roi
         omission = _omission(roi.name, match.kind, bool(roi.contours_mm), names, with_targets)
         if structure == BODY:
             # The outline is drawn afresh, under the clinic's name and colour.
             omission = None
-        mask = None if omission else fill(roi.contours_mm, geometry)
+        mask = None if omission else fill_roi(roi, geometry, step)
         if mask:
             signed.masks[structure] = mask
             signed.appearances[structure] = RoiAppearance(

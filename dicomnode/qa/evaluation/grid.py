@@ -1,10 +1,11 @@
 """The grid on which a case is scored: its CT's or, without one, a grid that holds all contours."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain, product
 
 import numpy as np
 
+from dicomnode.dicom.rtstruct.planes import MAX_PLANE_STEP_MM
 from dicomnode.dicom.rtstruct.read import read_structure_set
 from dicomnode.offline.cases import Case
 from inference.errors import Code, Refusal
@@ -24,12 +25,11 @@ def grid_for(cases: Sequence[Case]) -> Geometry:
     drawings = []
     for case in cases:
         if case.is_dicom:
-            drawings.append(_contours_mm(case))
+            drawings.append(_contours_by_roi_mm(case))
         else:
             mask_grids += map(nifti.read_geometry, case.files)
-    points_mm = np.concatenate(
-        [np.empty((0, 3)), *map(_corners_mm, mask_grids), *chain.from_iterable(drawings)]
-    )
+    contours_mm = chain.from_iterable(chain.from_iterable(drawings))
+    points_mm = np.concatenate([np.empty((0, 3)), *map(_corners_mm, mask_grids), *contours_mm])
     if mask_grids:
         grid = _extended_to_hold(mask_grids[0], points_mm)
     else:
@@ -38,11 +38,8 @@ def grid_for(cases: Sequence[Case]) -> Geometry:
     return grid
 
 
-def _contours_mm(case: Case) -> list[Array]:
-    contours_mm: list[Array] = []
-    for roi in read_structure_set(case.files[0]).rois:
-        contours_mm += roi.contours_mm
-    return contours_mm
+def _contours_by_roi_mm(case: Case) -> list[Sequence[Array]]:
+    return [roi.contours_mm for roi in read_structure_set(case.files[0]).rois]
 
 
 def _corners_mm(grid: Geometry) -> Array:
@@ -57,15 +54,26 @@ def _extended_to_hold(grid: Geometry, points_mm: Array) -> Geometry:
     return Geometry.regular(origin_mm, steps_mm, np.ptp(index, axis=0) + 1)
 
 
-def _grid_through_planes(reference: Case, contours_mm: list[Array], points_mm: Array) -> Geometry:
-    """Return the reference's planes, with more at their usual step in gaps and at both ends."""
+def _planes_mm(contours_mm: Iterable[Array]) -> Array:
     z_mm = np.sort([line[:, 2].mean() for line in contours_mm])
-    z_mm = z_mm[np.diff(z_mm, prepend=-np.inf) > _SAME_PLANE_MM]
+    return z_mm[np.diff(z_mm, prepend=-np.inf) > _SAME_PLANE_MM]
+
+
+def _grid_through_planes(
+    reference: Case, rois_mm: list[Sequence[Array]], points_mm: Array
+) -> Geometry:
+    """Return the reference's planes, with more at their usual step in gaps and at both ends."""
+    z_mm = _planes_mm(chain.from_iterable(rois_mm))
     if len(z_mm) < 2:
         raise Refusal(
             Code.INVALID_INPUT,
             f"{reference} has contours on fewer than two slices. Give its CT with --ct.",
         )
+    own_steps_mm = np.concatenate([np.diff(_planes_mm(contours)) for contours in rois_mm])
+    if own_steps_mm.size and np.diff(z_mm).min() < 0.9 * own_steps_mm.min():
+        # The ROIs lie on planes of their own, so no one set of planes suits them all.
+        fine_mm = min(PIXEL_MM, own_steps_mm.min())
+        z_mm = np.arange(z_mm[0] - MAX_PLANE_STEP_MM, z_mm[-1] + MAX_PLANE_STEP_MM, fine_mm)
     step_mm = np.median(np.diff(z_mm))
     low_mm, high_mm = points_mm.min(0), points_mm.max(0)
     below, above = np.ceil(np.array([z_mm[0] - low_mm[2], high_mm[2] - z_mm[-1]]) / step_mm) + 1

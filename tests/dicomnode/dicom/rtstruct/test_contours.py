@@ -77,6 +77,45 @@ def test_a_contour_counts_on_the_nearest_slice_and_only_the_nearest_plane_does()
     assert count(square(0.5, 9.5, z=2), square(0.5, 4.5, z=3), square(0.5, 7.5, z=4)) == 16
 
 
+def stack_of_squares(z_mm, slice_mm):
+    """The number of slices that squares at these heights fill, on a grid from 0 to 200 mm."""
+    grid = Geometry.regular([0, 0, 0], np.diag([1, 1, slice_mm])[::-1], (int(200 / slice_mm), 6, 6))
+    mask = fill([square(0.5, 2.5, z) for z in z_mm], grid)
+    assert set(mask.voxels.sum((1, 2))) <= {0, 4}
+    return np.flatnonzero(mask.within(grid.whole).any((1, 2)))
+
+
+@given(st.floats(0.2, 10), st.floats(0.5, 5), st.floats(10, 20), st.integers(3, 15))
+def test_evenly_spaced_planes_fill_their_length_on_any_slices(step_mm, slice_mm, first_mm, planes):
+    slices = stack_of_squares((first_mm + step_mm * np.arange(planes)).round(2), slice_mm)
+    assert (np.diff(slices) == 1).all()
+    assert abs(len(slices) * slice_mm - planes * step_mm) < slice_mm + 0.2
+
+
+def test_planes_halfway_between_slices_fill_one_each_however_they_were_rounded():
+    assert len(stack_of_squares((3.27 * (np.arange(20) + 5.5)).round(2), 3.27)) == 20
+
+
+@pytest.mark.parametrize(
+    ("z_mm", "filled"),
+    [
+        ([3, 6, 9, 15, 18], [1, 2, 3, 5, 6]),
+        ([3, 9], [1, 3]),
+        ([3, 6, 15], [1, 2, 5]),
+        ([3, 15, 27, 39], [1, 5, 9, 13]),
+        ([6, 12, 18], [1, 2, 3, 4, 5, 6]),
+        ([3, 6, 9, 12, 15, 21, 27, 33], list(range(1, 12))),
+    ],
+)
+def test_a_gap_stays_empty_unless_the_planes_are_evenly_that_far_apart(z_mm, filled):
+    assert stack_of_squares(z_mm, 3).tolist() == filled
+
+
+def test_contours_a_little_off_one_slice_are_filled_together():
+    contours = [square(0.5, 2.5, z) for z in (0, 3, 6)]
+    assert count(*contours, *(square(4.5, 6.5, z + 0.2) for z in (0, 3, 6))) == 24
+
+
 def test_what_lies_outside_the_grid_is_left_out():
     assert count(square(-50, 50)) == 400
     assert count(square(30, 50), square(1, 5, z=-40), square(1, 5, z=40)) == 0
