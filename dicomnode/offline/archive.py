@@ -17,6 +17,7 @@ from dicomnode.dicom.folder import files_below, is_dicom
 from dicomnode.dicom.patient import Patient
 from dicomnode.dicom.rtstruct.read import read_structure_set
 from dicomnode.dicom.rtstruct.write import MANUFACTURER
+from dicomnode.offline import nnunet_layout
 from dicomnode.offline.cases import PATIENT_FILE, Case
 from dicomnode.offline.scans import common_folder, unique_case_names
 from dicomnode.rules.ct_matching import CtReferences
@@ -63,6 +64,8 @@ def find_training_cases(roots: Sequence[Path]) -> Archive:
                 archive.notes.append(f"{case.files[0]}: drawn by a model and not approved.")
             elif not case.ct:
                 why = "no CT of this patient, series and frame of reference was found."
+                if not case.is_dicom:
+                    why = "no CT was found for it, such as a ct.nii.gz or one in imagesTr."
                 archive.notes.append(f"{case.files[0]}: {why}")
             else:
                 usable.append(case)
@@ -103,7 +106,12 @@ def find_cases(root: Path, without: Sequence[Path] = ()) -> Archive:
             elif header.refusal and header.refusal.code is Code.DAMAGED_FILE:
                 archive.notes.append(f"{path}: {header.refusal.reason}")
     for folder in mask_folders:
-        _add_mask_folder(root, folder, archive)
+        if nnunet_layout.is_label_folder(folder):
+            _add_label_maps(root, folder, archive)
+        elif nnunet_layout.is_image_folder(folder):
+            _note_unlabelled(folder, archive)
+        else:
+            _add_mask_folder(root, folder, archive)
     _add_dicom_cases(root, list(series.values()), structure_sets, archive)
     archive.cases.sort(key=lambda case: case.name)
     return archive
@@ -149,6 +157,21 @@ def _add_mask_folder(root: Path, folder: Path, archive: Archive) -> None:
     archive.cases.append(
         Case(root, folder.relative_to(root), patient or folder.resolve().name, ct, tuple(masks))
     )
+
+
+def _add_label_maps(root: Path, folder: Path, archive: Archive) -> None:
+    cts = nnunet_layout.cts_for_labels(folder)
+    for case, path in nnunet_layout.volume_files(folder).items():
+        name = nnunet_layout.case_name(root, folder, case)
+        ct = (str(cts[case]),) if case in cts else ()
+        archive.cases.append(Case(root, name, case, ct, (path,)))
+
+
+def _note_unlabelled(folder: Path, archive: Archive) -> None:
+    labelled = nnunet_layout.labels_for_cts(folder)
+    for case, path in nnunet_layout.find_cts(folder).items():
+        if case not in labelled:
+            archive.notes.append(f"{path}: no label map.")
 
 
 def _read_structure_set(root: Path, header: Header) -> _FoundStructureSet:

@@ -90,6 +90,8 @@ class Case:
             # A mask file's name says which organ it is. A structure set's says nothing.
             name = "" if self.is_dicom else path.name
             parts.append(f"{name} {_digest(path.read_bytes())}")
+            if not self.is_dicom and (table := nifti.names_file(path)):
+                parts.append(_digest(table.read_bytes()))
         return sha256_v1([self.ct_digest, parts])[:16]
 
     def scan(self) -> ScanSource:
@@ -118,8 +120,11 @@ class Case:
         drawn: dict[str, list[tuple[_Candidate, Mask]]] = defaultdict(list)
         unmatched = []
         notes: list[str] = []
-        read = self._roi_candidates if self.is_dicom else self._mask_candidates
-        for candidate in read(geometry, names, notes):
+        if self.is_dicom:
+            candidates = self._roi_candidates(geometry, names, notes)
+        else:
+            candidates = self._mask_candidates(geometry, names)
+        for candidate in candidates:
             if not candidate.organ:
                 unmatched.append(candidate.name)
             if candidate.mask:
@@ -139,9 +144,9 @@ class Case:
                 notes.append(f"{listed} each mean {organ}; {organ!r} is used.")
         return CaseContours(masks, unmatched, notes)
 
-    def _mask_candidates(
-        self, geometry: Geometry, names: NameMap, notes: list[str]
-    ) -> Iterator[_Candidate]:
+    def _mask_candidates(self, geometry: Geometry, names: NameMap) -> Iterator[_Candidate]:
+        if self.ct:
+            nifti.check_placed(Path(self.ct[0]), self.files)
         for path in self.files:
             for name, read in nifti.read_rois(path, geometry):
                 if not names.ignores(name):

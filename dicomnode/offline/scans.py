@@ -10,6 +10,7 @@ from dicomnode.dicom.ct.header import Header, read_header
 from dicomnode.dicom.ct.pixels import read_volume
 from dicomnode.dicom.ct.stack import IGNORABLE_CODES, Stack, build_stack
 from dicomnode.dicom.folder import files_below, is_dicom, read_series
+from dicomnode.offline import nnunet_layout
 from inference.errors import Code, Refusal
 from inference.image.geometry import Volume
 from inference.io import nifti
@@ -28,7 +29,7 @@ class ScanSource:
     def read(self, *, force: bool = False) -> tuple[Volume, Stack | None]:
         """Return the volume, and its stack if it is DICOM."""
         if isinstance(self.source, Path):
-            return nifti.read_volume(self.source), None
+            return nifti.read_ct(self.source), None
         stack = build_stack(self.source, force=force)
         return read_volume(stack), stack
 
@@ -45,8 +46,11 @@ def find_scans(root: Path) -> list[ScanSource]:
     folders = []
     sources: list[Path | Sequence[Header]] = []
     for folder in sorted({path.parent for path in files_below(root) if nifti.stem(path)}):
-        ct = nifti.find_ct(folder)
-        if ct:
+        if nnunet_layout.is_image_folder(folder):
+            for case, path in nnunet_layout.find_cts(folder).items():
+                folders.append(nnunet_layout.case_name(root, folder, case))
+                sources.append(path)
+        elif ct := nifti.find_ct(folder):
             folders.append(folder.relative_to(root))
             sources.append(ct)
     series = read_series(root)

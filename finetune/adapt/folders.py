@@ -36,7 +36,7 @@ def read_signed(
     if not cases[0].is_dicom:
         volume, contours = cases[0].read(names)
         empty = [path for path in cases[0].files if not any(nifti.read_rois(path, volume.geometry))]
-        stems = [nifti.stem(path) or path.stem for path in empty]
+        stems = map(nifti.organ_name, empty)
         masks = dict.fromkeys(names.organ(stem) or stem for stem in stems) | contours.masks
         return volume, carry_forward.select_masks(masks, names, with_targets)
     volume, _ = ScanSource(cases[0].name, [read_header(Path(path)) for path in cases[0].ct]).read()

@@ -3,30 +3,28 @@
 Ours is `ct.nii.gz` beside `segmentations/<organ>.nii.gz`; docs/models/cases.md has others.
 """
 
-import gzip
-import math
-import os
 import re
-import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-import SimpleITK as sitk
 
 from inference.anatomy.names import standard_name
 from inference.errors import Code, Refusal
 from inference.image.field_of_view import clear_padding
-from inference.image.geometry import Array, Geometry, Volume, box_shape, check_size, with_margin
+from inference.image.geometry import Array, Geometry, Volume, box_shape, with_margin
 from inference.image.mask import Mask
-from inference.image.resample import resample
+from inference.image.resample import AIR_HU, resample
+from inference.io import label_names
+from inference.io.image_file import NIFTI_SUFFIXES, ImageFile, lie_together, open_image, write_image
+from inference.io.label_names import Segment
+from inference.io.mask_values import NotAMaskError, to_labels
 
-SUFFIXES = (".nii.gz", ".nii", ".seg.nrrd", ".nrrd", ".nhdr")
+SUFFIXES = (*NIFTI_SUFFIXES, ".seg.nrrd", ".nrrd", ".nhdr")
 MASK_FOLDER = "segmentations"
 PSEUDO_FOLDER = "pseudo-contours"
 MASK_FOLDERS = (MASK_FOLDER, "structures")
-_MAX_LABELS = 255
+_HIGHEST_AIR_HU = -500
 # In order of preference: ours, then DeepMind's, HaN-Seg's, PDDCA's, SegRap's and StructSeg's.
 _CT_STEMS = ("ct", "ct_image", ".*_img_ct", "img", "image", "data")
 _OTHER_IMAGES = re.compile(rf"{'|'.join(_CT_STEMS)}|.*_img_.*|image_.*|(rt)?dose|mri?|pet", re.I)
@@ -40,6 +38,20 @@ def stem(path: Path) -> str | None:
         if path.name.lower().endswith(suffix):
             return path.name[: -len(suffix)]
     return None
+
+
+def organ_name(path: Path) -> str:
+    """Return a mask file's name, without what HaN-Seg and dcmrtstruct2nii put before the organ."""
+    name = re.sub(r".*_OAR_", "", stem(path) or path.stem)
+    # In our own folder, a name is as somebody signed it off.
+    if path.parent.name == MASK_FOLDER:
+        return name
+    return re.sub(r"^mask_(?=.)", "", name)
+
+
+def names_file(path: Path) -> Path | None:
+    """Return the file that names a label map's values, if there is one."""
+    return label_names.names_file(path.parent, stem(path) or path.stem)
 
 
 def find_ct(case: Path) -> Path | None:
@@ -69,20 +81,80 @@ def find_masks(case: Path) -> list[Path]:
 
 def read_geometry(path: Path) -> Geometry:
     """Read a file's grid, without decoding its voxels."""
-    with _opened(path) as (_, geometry):
-        return geometry
+    return open_image(path).geometry
 
 
 def read_volume(path: Path) -> Volume:
-    """Read a CT."""
-    with _opened(path) as (reader, geometry):
-        if reader.GetNumberOfComponents() > 1:
-            raise Refusal(Code.INVALID_INPUT, f"{path} is no CT: it has several values per voxel.")
-        hu = sitk.GetArrayFromImage(_decoded(reader))
+    """Read a volume that is known to be sound, such as one of our own."""
+    image = open_image(path)
+    return _without_padding(_scalar_values(image), image.geometry)
+
+
+def read_ct(path: Path) -> Volume:
+    """Read a user's CT. Refuse one that has no left and right, or is not in Hounsfield units."""
+    image = open_image(path)
+    if not image.oriented:
+        raise Refusal(
+            Code.INVALID_INPUT,
+            f"{path} has no qform, sform or `space`, so it does not say which side is the "
+            "patient's left. Convert it from DICOM again.",
+        )
+    hu = _scalar_values(image)
+    if not _are_hounsfield_units(hu):
+        raise Refusal(
+            Code.NOT_CT,
+            f"The values of {path} are not Hounsfield units: they run from {hu.min():g} to "
+            f"{hu.max():g}, and air is -1000. Save it without an offset, window or normalisation.",
+        )
+    return _without_padding(hu, image.geometry)
+
+
+def _are_hounsfield_units(hu: Array) -> bool:
+    """Every scan of a head shows air, and its soft tissue does not lie where air should."""
+    sample = hu[::4, ::8, ::8]
+    # An intercept that was applied twice puts air at about -2000.
+    if (sample < 3 * _HIGHEST_AIR_HU).mean() > 0.5 and (sample > _HIGHEST_AIR_HU).mean() < 0.05:
+        return False
+    return bool(sample.min() <= _HIGHEST_AIR_HU or hu.min() <= _HIGHEST_AIR_HU)
+
+
+def _scalar_values(image: ImageFile) -> Array:
+    if image.layers > 1 or min(image.shape_zyx) < 2:
+        raise Refusal(
+            Code.INVALID_INPUT,
+            f"{image.path} is no CT: it is not a 3D volume with one value per voxel.",
+        )
+    values = image.read()[..., 0]
+    if values.dtype.kind == "f":
+        # Resampling tools leave NaN where they had no value.
+        values[~np.isfinite(values)] = AIR_HU
+    return values
+
+
+def _without_padding(hu: Array, geometry: Geometry) -> Volume:
     # An unsigned type cannot hold air, so such a file is not in HU.
     if hu.dtype.kind != "u":
         clear_padding(hu)
     return Volume(hu, geometry)
+
+
+def check_placed(ct: Path, masks: Sequence[Path]) -> None:
+    """Refuse masks whose place is in doubt, because their CT's qform and sform lie apart."""
+    image = open_image(ct)
+    if image.rival is None:
+        return
+    for path in masks:
+        mask = open_image(path)
+        if not any(lie_together(g, image.geometry) for g in (mask.geometry, mask.rival) if g):
+            raise _two_places(ct, f"{path.name} may belong on either")
+
+
+def _two_places(path: Path, doubt: str) -> Refusal:
+    return Refusal(
+        Code.INVALID_INPUT,
+        f"The qform and sform of {path} put it in two places, and {doubt}. "
+        "Clear the code of the wrong form.",
+    )
 
 
 def read_masks(case: Path, geometry: Geometry) -> dict[str, Mask]:
@@ -95,10 +167,15 @@ def read_masks(case: Path, geometry: Geometry) -> dict[str, Mask]:
 
 def read_rois(path: Path, geometry: Geometry) -> Iterator[tuple[str, Mask]]:
     """Yield what one file holds, on `geometry`, under the names that it gives."""
-    with _opened(path) as (reader, own):
-        image = _decoded(reader)
-    layers = sitk.GetArrayViewFromImage(image).reshape(*own.shape_zyx, -1)
-    for name, voxels in _regions(path, image, layers):
+    image = open_image(path)
+    own = image.geometry
+    if image.rival and lie_together(image.rival, geometry):
+        own = image.rival
+    elif image.rival and not lie_together(own, geometry):
+        raise _two_places(path, "neither is its CT's grid")
+    segments = label_names.slicer_segments(path, image.tags, image.layers)
+    regions = _segments(image, segments) if len(segments) > 1 else _labels(image, segments)
+    for name, voxels in regions:
         mask = Mask.of(voxels)
         if mask is None:
             continue
@@ -111,23 +188,22 @@ def read_rois(path: Path, geometry: Geometry) -> Iterator[tuple[str, Mask]]:
 
 def write_volume(path: Path, values: Array, geometry: Geometry) -> None:
     """Write an array with its grid. The suffix chooses the format."""
-    origin_mm = geometry.slice_origins_mm[0]
-    slice_step_mm = (geometry.slice_origins_mm[-1] - origin_mm) / (len(values) - 1)
-    steps_mm = np.stack([geometry.column_step_mm, geometry.row_step_mm, slice_step_mm])
-    spacing_mm = np.linalg.norm(steps_mm, axis=1)
-    even_mm = origin_mm + np.arange(len(values))[:, None] * geometry.normal * spacing_mm[2]
-    if np.abs(even_mm - geometry.slice_origins_mm).max() > 0.1:
-        raise Refusal(
-            Code.INVALID_INPUT,
-            "NIfTI cannot hold a tilted or unevenly spaced grid. "
-            "Give an output ending in .dcm to get an RTSTRUCT.",
-        )
-    image = sitk.GetImageFromArray(values)
-    image.SetOrigin(origin_mm.tolist())
-    image.SetSpacing(spacing_mm.tolist())
-    image.SetDirection((steps_mm.T / spacing_mm).ravel().tolist())
-    path.parent.mkdir(parents=True, exist_ok=True)
-    sitk.WriteImage(image, path)
+    origin_mm, last_mm = geometry.slice_origins_mm[[0, -1]]
+    step_mm = (last_mm - origin_mm) / (len(values) - 1)
+    upright_step_mm = geometry.normal * np.linalg.norm(step_mm)
+    # ITK reads no skewed NIfTI file, so a grid that is all but square is written as square.
+    for slice_step_mm in upright_step_mm, step_mm:
+        even_mm = origin_mm + np.arange(len(values))[:, None] * slice_step_mm
+        if np.abs(even_mm - geometry.slice_origins_mm).max() <= 0.1:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            steps_mm = np.stack([geometry.column_step_mm, geometry.row_step_mm, slice_step_mm])
+            write_image(path, values, origin_mm, steps_mm)
+            return
+    raise Refusal(
+        Code.INVALID_INPUT,
+        "NIfTI cannot hold an unevenly spaced grid. "
+        "Give an output ending in .dcm to get an RTSTRUCT.",
+    )
 
 
 def write_masks(case: Path, masks: Mapping[str, Mask], geometry: Geometry) -> None:
@@ -137,31 +213,58 @@ def write_masks(case: Path, masks: Mapping[str, Mask], geometry: Geometry) -> No
         write_volume(case / MASK_FOLDER / f"{name}.nii.gz", voxels, geometry)
 
 
-def _regions(path: Path, image: sitk.Image, layers: Array) -> Iterator[tuple[str, Array]]:
-    """Yield 3D Slicer's segments, a label map's values, or the one organ that names the file."""
-    name = re.sub(r".*_OAR_", "", stem(path) or path.stem)
-    tags = {key: image.GetMetaData(key) for key in image.GetMetaDataKeys()}
-    segments = [key.removesuffix("Name") for key in tags if re.fullmatch(r"Segment\d+_Name", key)]
-    if len(segments) > 1:
-        for number, key in enumerate(segments):
-            # Before Slicer 4.11, each segment had a layer of its own.
-            layer, value = tags.get(f"{key}Layer", number), tags.get(f"{key}LabelValue", 1)
-            yield tags[f"{key}Name"], layers[..., int(layer)] == int(value)
-        return
-    voxels = layers[..., 0]
-    values = np.unique(voxels[voxels != 0])
-    whole = (values == values.round()).all()
-    too_many = len(values) > _MAX_LABELS and (whole or values[-1] > 1)
-    if layers.shape[-1] > 1 or too_many or values.min(initial=0) < -0.5:
+def _segments(image: ImageFile, segments: Sequence[Segment]) -> Iterator[tuple[str, Array]]:
+    layers = image.read()
+    for name, layer, value in segments:
+        values = layers[..., layer]
+        yield name, values > 0 if value is None else values == value
+
+
+def _labels(image: ImageFile, segments: Sequence[Segment]) -> Iterator[tuple[str, Array]]:
+    """Yield a label map's values, or the one organ that the file or its lone segment names."""
+    path = image.path
+    if image.layers > 1:
         raise Refusal(Code.INVALID_INPUT, f"{path} is an image, not a mask. Move it elsewhere.")
-    has_several_labels = whole and len(values) > 1 and not standard_name(name)
-    if has_several_labels or name.lower() in ("label", "labels"):
-        for value in values:
-            yield f"label {value:g}", voxels == value
-    elif whole:
-        yield name, voxels > 0
-    else:
-        yield name, voxels > 0.5
+    name = organ_name(path)
+    if segments:
+        name = _lone_segments_name(path, name, segments[0].name)
+    table = names_file(path)
+    is_label_map = bool(
+        table
+        or name.lower() in ("label", "labels")
+        or path.absolute().parent.name in label_names.NNUNET_LABEL_FOLDERS
+    )
+    is_one_organ = not is_label_map and bool(segments or standard_name(name))
+    try:
+        labels = to_labels(
+            image.read()[..., 0], is_one_organ=is_one_organ, is_label_map=is_label_map
+        )
+    except NotAMaskError as error:
+        raise Refusal(Code.INVALID_INPUT, f"{path} {error}") from None
+    inside = labels != 0
+    values = [] if is_one_organ else np.unique(labels[inside]).tolist()
+    if len(values) < 2 and not is_label_map:
+        yield name, inside
+        return
+    unnamed = set(values)
+    for label, own in (label_names.read_names(table) if table else {}).items():
+        unnamed.difference_update(own)
+        # nnU-Net's label for voxels that nobody has looked at.
+        if label != "ignore" and not set(own).isdisjoint(values):
+            yield label, np.logical_or.reduce([labels == value for value in own])
+    for value in sorted(unnamed):
+        yield f"label {value}", labels == value
+
+
+def _lone_segments_name(path: Path, file_name: str, segment_name: str) -> str:
+    """Slicer's own names say nothing: `Segmentation` for a file, and `Segment_1` for a segment."""
+    by_file, by_segment = standard_name(file_name), standard_name(segment_name)
+    if by_file and by_segment and by_file != by_segment:
+        reason = f"{path} is named after {by_file}, but its segment after {by_segment}. Rename one."
+        raise Refusal(Code.INVALID_INPUT, reason)
+    if not by_file and (by_segment or file_name.lower().startswith("segmentation")):
+        return segment_name
+    return file_name
 
 
 def _onto(mask: Mask, source: Geometry, target: Geometry) -> Mask | None:
@@ -169,32 +272,3 @@ def _onto(mask: Mask, source: Geometry, target: Geometry) -> Mask | None:
     if not all(box_shape(box)):
         return None
     return Mask.of(resample(mask.voxels, source.cropped(mask.box), target, box) > 0.5, box)
-
-
-def _decoded(reader: sitk.ImageFileReader) -> sitk.Image:
-    """Decode an image. ITK would fill up a truncated NIfTI file silently, so that is checked."""
-    if reader.HasMetaDataKey("vox_offset"):
-        offset, bits = (float(reader.GetMetaData(key)) for key in ("vox_offset", "bitpix"))
-        name = reader.GetFileName()
-        with (gzip.open if name.lower().endswith(".gz") else open)(name, "rb") as file:
-            if file.seek(0, os.SEEK_END) < offset + math.prod(reader.GetSize()) * bits / 8:
-                raise EOFError("it ends before its last voxel")
-    return reader.Execute()
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[tuple[sitk.ImageFileReader, Geometry]]:
-    reader = sitk.ImageFileReader()
-    reader.SetFileName(str(path))
-    try:
-        reader.ReadImageInformation()
-        if reader.GetDimension() != 3 or min(reader.GetSize()) < 2:
-            raise Refusal(Code.INVALID_INPUT, f"{path} is not a 3D volume: {reader.GetSize()}.")
-        steps_mm = (np.reshape(reader.GetDirection(), (3, 3)) * reader.GetSpacing()).T
-        geometry = Geometry.regular(reader.GetOrigin(), steps_mm[::-1], reader.GetSize()[::-1])
-        check_size(geometry)
-        yield reader, geometry
-    except (RuntimeError, EOFError, gzip.BadGzipFile, zlib.error) as error:
-        detail = str(error).strip().splitlines()[-1]
-        reason = f"{path} cannot be read as NIfTI or NRRD: {detail}"
-        raise Refusal(Code.DAMAGED_FILE, reason) from error

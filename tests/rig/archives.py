@@ -39,7 +39,10 @@ def same(first, second, grid=GRID):
 
 
 def tissue(seed=0, grid=GRID):
-    return Volume(np.random.default_rng(seed).integers(0, 60, grid.shape_zyx, np.int16), grid)
+    """Soft tissue, with the one voxel of air that shows it to be in Hounsfield units."""
+    hu = np.random.default_rng(seed).integers(0, 60, grid.shape_zyx, np.int16)
+    hu[0, 0, 1] = -1000
+    return Volume(hu, grid)
 
 
 def mask_case(folder, masks, seed=0, grid=GRID):

@@ -195,4 +195,4 @@ def _names_to_score(
 def _roi_names(case: Case) -> list[str]:
     if case.is_dicom:
         return [roi.name for roi in read_structure_set(case.files[0]).rois if roi.contours_mm]
-    return [nifti.stem(path) or "" for path in case.files]
+    return list(map(nifti.organ_name, case.files))

@@ -59,6 +59,8 @@ def test_each_structure_set_finds_its_own_ct_in_any_layout(tmp_path, layout):
         ("case_01_IMG_CT.nrrd", "case_01_OAR_Parotid_L.seg.nrrd", "Parotid_L"),
         ("image.nii.gz", "Submandibular_L.nii.gz", "Glnd_Submand_L"),
         ("img.nrrd", "structures/OpticNerve_L.nrrd", "OpticNrv_L"),
+        ("image.nii.gz", "mask_Parotid-L.nii.gz", "Parotid_L"),
+        ("ct.nii.gz", "segmentations/mask_edge.nii.gz", "mask_edge"),
         ("data.nii.gz", "label.nii.gz", "label 1"),
         ("ct.nii.gz", "segmentations/Node level II.nii.gz", "Node level II"),
     ],

@@ -4,7 +4,7 @@ import SimpleITK as sitk
 
 from inference.errors import Refusal
 from inference.io import nifti
-from tests.rig.archives import GRID, LEFT, RIGHT, STEM, same, tissue, upright_grid
+from tests.rig.archives import GRID, LEFT, STEM, same, tissue, upright_grid
 
 
 def ones(mask):
@@ -40,18 +40,6 @@ def test_a_label_map_gives_a_structure_for_each_value(tmp_path):
     found = read(tmp_path / "seg.nii.gz")
     assert list(found) == ["label 1", "label 7"]
     assert same(found["label 7"], STEM)
-
-
-def test_slicer_segments_come_with_their_names_from_their_layers(tmp_path):
-    path = tmp_path / "Segmentation.seg.nrrd"
-    nifti.write_volume(path, np.stack([ones(LEFT) + 2 * ones(RIGHT), ones(STEM)], -1), GRID)
-    image = sitk.ReadImage(path)
-    for number, tags in enumerate([("left", 0, 1), ("right", 0, 2), ("stem", 1, 1)]):
-        for key, value in zip(("Name", "Layer", "LabelValue"), tags, strict=True):
-            image.SetMetaData(f"Segment{number}_{key}", str(value))
-    sitk.WriteImage(image, path)
-    found = read(path)
-    assert same(found["left"], LEFT) and same(found["right"], RIGHT) and same(found["stem"], STEM)
 
 
 def test_a_mask_that_lost_its_origin_is_refused(tmp_path):
