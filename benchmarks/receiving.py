@@ -1,54 +1,69 @@
-"""Receiving a CT, beside Orthanc and two storescps. The receivers take turns."""
+"""Receiving a CT, beside Orthanc, storescp and a receiver that only writes. They take turns."""
 
 import json
 import os
-import socket
-import subprocess
 import sys
 import tempfile
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
 
-from benchmarks.sending import NO_DELAY, fresh_copy, store, timings
+from benchmarks.sending import fresh_copy, store, timings
+from benchmarks.sizes import TEN_TIMES, resized_copy
 from benchmarks.timing import Row
-from tests.rig.node import HOST, Node, Tps, eventually, free_port
+from tests.rig.node import Node, Tps, free_port
+from tests.rig.query_retrieve import running
+
+_SYNCING = "Orthanc", "only writing and syncing"
 
 
 def rows(ct: Path, rtstruct: Path, work: Path) -> Iterator[Row]:
     def one_by_one(folder: Path, port: int) -> float:
         return sum(store(path, port) for path in folder.iterdir())
 
-    with ExitStack() as running:
-        node = running.enter_context(Node(work, running.enter_context(Tps()).port, device="auto"))
-        peers = {name: running.enter_context(_peer(name, work)) for name in _PEERS}
+    def with_nagle(folder: Path, port: int) -> float:
+        return store(folder, port, settings={})
 
-        def row(what: str, send: Callable[[Path, int], float], turns: int, *names: str) -> Row:
+    with ExitStack() as servers:
+        node = servers.enter_context(Node(work, servers.enter_context(Tps()).port, device="auto"))
+        peers = {name: servers.enter_context(_peer(name, work)) for name in _PEERS}
+
+        def row(
+            how: str, source: Path, send: Callable[[Path, int], float], turns: int, *names: str
+        ) -> Row:
             times_s = defaultdict(list)
             for _ in range(turns):
-                folder, slices = fresh_copy(ct, work)
+                folder, slices = fresh_copy(source, work)
+                for name in names:
+                    _let_disk_rest(folder)
+                    times_s[name].append(send(folder, peers[name]))
+                _let_disk_rest(folder)
                 times_s[""].append(send(folder, node.port))
                 timings(node, slices)
-                for name in names:
-                    os.sync()
-                    times_s[name].append(send(folder, peers[name]))
             medians_s = {name: median(own) for name, own in times_s.items()}
+            what = f"Receiving {len(list(source.iterdir())):,} slices, each synced, {how}"
             return Row(what, medians_s.pop(""), medians_s)
 
-        yield row("Receiving, each slice synced before its answer", store, 7, *_PEERS)
-        yield row(
-            "Receiving from a sender without `TCP_NODELAY`, dcmtk's default",
-            lambda folder, port: store(folder, port, settings={}),
-            3,
-            "Orthanc",
-        )
-        yield row("Receiving, one `storescu` for each slice", one_by_one, 1, "Orthanc")
+        yield row("in one association", ct, store, 7, *_PEERS)
+        yield row("from a sender without `TCP_NODELAY`", ct, with_nagle, 3, "Orthanc")
+        yield row("by one `storescu` each", ct, one_by_one, 3, *_SYNCING)
+        large = resized_copy(ct, TEN_TIMES, work)
+        yield row("in one association", large, store, 3, *_SYNCING)
+        yield row("by one `storescu` each", large, one_by_one, 1, *_SYNCING)
+
+
+def _let_disk_rest(last_written: Path) -> None:
+    """A virtual disk slows down after a burst, which would count against whoever comes next."""
+    os.sync()
+    time.sleep(sum(path.stat().st_size for path in last_written.iterdir()) / 100e6)
 
 
 _PEERS = {
     "Orthanc": "/usr/sbin/Orthanc {inbox}/orthanc.json",
+    "only writing and syncing": "{python} -m benchmarks.plain_receiver {inbox} {port}",
     "pynetdicom without syncing": "{python} -m pynetdicom storescp -od {inbox} {port}",
     "dcmtk without syncing": "/usr/bin/storescp -od {inbox} {port}",
     "dcmtk storing nothing": "/usr/bin/storescp --ignore {port}",
@@ -63,15 +78,5 @@ def _peer(name: str, work: Path) -> Iterator[int]:
     Path(inbox, "orthanc.json").write_text(json.dumps(keys))
     words = [w.format(python=sys.executable, inbox=inbox, port=port) for w in _PEERS[name].split()]
 
-    def listens() -> bool:
-        with suppress(OSError), socket.create_connection((HOST, port)):
-            return True
-        return False
-
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(words, env=os.environ | NO_DELAY, **quiet) as process:
-        try:
-            eventually(listens)
-            yield port
-        finally:
-            process.terminate()
+    with running(words, port):
+        yield port

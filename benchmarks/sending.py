@@ -10,9 +10,7 @@ from pydicom import Dataset, dcmread, uid
 
 from tests.rig.cts import save
 from tests.rig.node import HOST, Node
-
-# dcmtk's own switch. Without it each message waits for the receiver's acknowledgement.
-NO_DELAY = {"TCP_NODELAY": "1"}
+from tests.rig.query_retrieve import NO_DELAY
 
 
 def store(source: Path, port: int, *options: str, settings: dict[str, str] = NO_DELAY) -> float:

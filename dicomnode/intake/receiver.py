@@ -7,6 +7,7 @@ import errno
 import shutil
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -32,6 +33,8 @@ from inference.errors import Code, Refusal
 MAX_INSTANCES = 20_000
 _REPORT_EVERY_S = 60
 _COPY_BYTES = 2**20
+# How long an arrival stays open for a sender that makes an association for each slice.
+_LINGER_S = 0.5
 
 
 log = structlog.get_logger()
@@ -42,11 +45,13 @@ class _Transfer:
     """What one sender is bringing.
 
     `arrivals` are by Series Instance UID. `busy_at` is when it was last seen at work on a file.
+    `requests` counts its C-STOREs.
     """
 
+    origin: Origin
     arrivals: dict[str, OpenArrival] = field(default_factory=dict)
     lock: threading.Lock = field(default_factory=threading.Lock)
-    identities: IdentityReader = field(default_factory=IdentityReader)
+    requests: int = 0
     ending: ArrivalEnd | None = None
     has_lost_instance: bool = False
     busy_at: float = 0
@@ -68,6 +73,11 @@ class Receiver:
         self._title = config.node.title(Role.LISTENER)
         self.spool = Spool(config.node.data_dir, self._title)
         self._transfers: dict[Hashable, _Transfer] = {}
+        self._identities: dict[str, IdentityReader] = defaultdict(IdentityReader)
+        # Arrivals between two associations, by their origin and Series Instance UID.
+        self._lingering: dict[tuple[Origin, str], OpenArrival] = {}
+        self._lingering_lock = threading.Lock()
+        self._attended_arrival_ids: set[int] = set()
 
     def close_orphaned_arrivals(
         self, live_listeners: Collection[str] | None, min_age_s: float = 0
@@ -77,13 +87,11 @@ class Receiver:
         `live_listeners` are those alive on other hosts, or None to leave their arrivals alone.
         """
         now = time.time()
+        # An arrival may open or close while the database is asked.
+        attended = self._attended_arrival_ids.copy()
         with self._queue.database.connect() as connection:
             unended = arrivals.still_open(connection, now, min_age_s)
-        attended = set()
-        # These are copied, because other threads change them.
-        for transfer in list(self._transfers.values()):
-            for arrival in list(transfer.arrivals.values()):
-                attended.add(arrival.arrival_id)
+        attended |= self._attended_arrival_ids
         for row in unended:
             listener_is_dead = live_listeners is not None and row.listener not in live_listeners
             if row.id not in attended and (row.listener == self._title or listener_is_dead):
@@ -105,7 +113,9 @@ class Receiver:
         The block ends without an error only when the file is safe on disk, and on record, or when
         it has gone to the fetch that asked for it. A file from a folder has no `request`.
         """
-        transfer = self._transfers.setdefault(sender_key, _Transfer())
+        transfer = self._transfers.setdefault(sender_key, _Transfer(origin))
+        if request:
+            transfer.requests += 1
         # Until the block has ended well, this instance counts as lost.
         had_lost_instance = transfer.has_lost_instance
         transfer.has_lost_instance = True
@@ -113,7 +123,7 @@ class Receiver:
             yield upload
             try:
                 file = upload.finish()
-                identity = transfer.identities.read(file.path)
+                identity = self._identities[origin.name].read(file.path)
                 is_fetched = request is not None and divert_if_fetched(
                     self.config, origin, request, identity.uid, file
                 )
@@ -146,14 +156,36 @@ class Receiver:
             return
         # After a slice that could not be stored, a clean release proves nothing.
         transfer.ending = ArrivalEnd.ABORTED if transfer.has_lost_instance else ending
+        if transfer.ending is ArrivalEnd.RELEASED and transfer.requests == 1:
+            self._let_linger(transfer)
         # If this fails, `close_idle` tries again.
         with suppress(OSError, *UNAVAILABLE):
             self._close_due(sender_key, transfer, silent_since=0)
 
     def close_idle(self) -> None:
         """Close the arrivals of senders that have fallen silent with their association open."""
+        self.close_lingering(_LINGER_S)
         for sender_key, transfer in list(self._transfers.items()):
             self._close_due(sender_key, transfer, time.time() - self.config.node.quiet_s)
+
+    def close_lingering(self, min_age_s: float = 0) -> None:
+        """Close the arrivals that no further association has taken up."""
+        with self._lingering_lock:
+            for key, arrival in list(self._lingering.items()):
+                if abs(time.time() - arrival.last_at) >= min_age_s:
+                    self._close(arrival, ArrivalEnd.RELEASED)
+                    del self._lingering[key]
+
+    def _let_linger(self, transfer: _Transfer) -> None:
+        """Keep an arrival open for the sender's next association, which saves two transactions.
+
+        The series' first arrival is closed as usual, so the record shows that it came in parts.
+        """
+        with transfer.lock, self._lingering_lock:
+            for uid, arrival in list(transfer.arrivals.items()):
+                key = transfer.origin, uid
+                if arrival.follows_another and key not in self._lingering:
+                    self._lingering[key] = transfer.arrivals.pop(uid)
 
     def _store(
         self, transfer: _Transfer, origin: Origin, identity: SeriesIdentity, file: IncomingFile
@@ -181,12 +213,16 @@ class Receiver:
         """Return the open arrival of an instance's series, with its patient on record."""
         arrival = transfer.arrivals.get(identity.uid)
         if arrival is None:
+            with self._lingering_lock:
+                arrival = self._lingering.pop((origin, identity.uid), None)
+        if arrival is None:
             with self._queue.transaction() as connection:
                 arrival = arrivals.open_arrival(
                     connection, identity, origin, self._title, time.time()
                 )
                 self.spool.open_series(arrival.series_id)
-            transfer.arrivals[identity.uid] = arrival
+            self._attended_arrival_ids.add(arrival.arrival_id)
+        transfer.arrivals[identity.uid] = arrival
         patient = identity.patient_id, identity.issuer
         if patient not in arrival.patients:
             with self._queue.transaction() as connection:
@@ -238,4 +274,5 @@ class Receiver:
         with self._queue.transaction() as connection:
             if arrivals.close_arrival(connection, arrival, ending, on_disk):
                 self._queue.add_contour_job(connection, arrival.series_id)
+        self._attended_arrival_ids.discard(arrival.arrival_id)
         log.info("received", series=arrival.series_id, instances=arrival.instances, ending=ending)

@@ -92,8 +92,8 @@ class Prefetcher:
                 self._changed.notify()
 
     def _run(self) -> None:
-        # The listener and the sender come first.
-        os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
+        # The listener comes first. Behind a thread that is merely nice, it would wait its turn.
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
         while True:
             path = self._next()
             if path is None:

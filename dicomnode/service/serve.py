@@ -153,6 +153,8 @@ class _Service:
     def close(self) -> None:
         self._stop_maintenance.set()
         self._listener.close()
+        with suppress(OSError, *UNAVAILABLE):
+            self._receiver.close_lingering()
         for watcher in self._watchers.values():
             watcher.stop()
         if self._web:

@@ -1,4 +1,7 @@
-"""The table of arrivals. An arrival is what one association brought of one series."""
+"""The table of arrivals. An arrival is what one association brought of one series.
+
+Associations that bring one slice each, in quick succession, share an arrival from the second on.
+"""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -37,7 +40,8 @@ class OpenArrival:
     """The running counts of an arrival in progress.
 
     `last_at` is when its latest instance came, and `new` how many were no repeats. `patients` has
-    the IDs and issuers that are on record for the series.
+    the IDs and issuers that are on record for the series. `follows_another` is set if an earlier
+    arrival of the series still awaits its answer.
     """
 
     arrival_id: int
@@ -46,6 +50,7 @@ class OpenArrival:
     instances: int = 0
     new: int = 0
     on_disk_before: int = 0
+    follows_another: bool = False
     patients: set[tuple[str, str]] = field(default_factory=set)
 
 
@@ -86,6 +91,8 @@ def open_arrival(
         row = series.transition(
             connection, series_id, SeriesEvent.ARRIVAL_BEGAN, sender=origin.name, received_at=now
         )
+    unanswered_before = exists().where(_arrivals.c.series_id == row.id, ~_arrivals.c.answered)
+    follows_another = bool(series_id and connection.scalar(select(unanswered_before)))
     insert = _arrivals.insert().values(
         series_id=row.id,
         opened_at=now,
@@ -96,7 +103,14 @@ def open_arrival(
     )
     arrival_id = connection.execute(insert.returning(_arrivals.c.id)).scalar_one()
     patients = {(row.patient_id, row.issuer)}
-    return OpenArrival(arrival_id, row.id, now, on_disk_before=row.instances, patients=patients)
+    return OpenArrival(
+        arrival_id,
+        row.id,
+        now,
+        on_disk_before=row.instances,
+        follows_another=follows_another,
+        patients=patients,
+    )
 
 
 def add_patient(connection: Connection, series_id: int, patient_id: str, issuer: str) -> None:

@@ -8,6 +8,9 @@ from pathlib import Path
 
 from inference.durable import PRIVATE_MODE, PendingFile, sync
 
+# A usual slice is hashed only once it is whole, while the disk writes it.
+_HASHED_LATER_BYTES = 2**20
+
 
 class IncomingFile(PendingFile):
     """A file that is being written, and the hash of its content."""
@@ -16,22 +19,31 @@ class IncomingFile(PendingFile):
         super().__init__(folder, prefix)
         self.size = 0
         self._hash = hashlib.sha256()
+        self._unhashed: list[bytes] = []
 
     @property
     def digest(self) -> str:
         """The hash of what has been written."""
+        self._catch_up()
         return self._hash.hexdigest()[:32]
 
     def write(self, content: bytes) -> None:
         """Append to the file."""
         super().write(content)
-        self._hash.update(content)
         self.size += len(content)
+        self._unhashed.append(content)
+        if self.size > _HASHED_LATER_BYTES:
+            self._catch_up()
 
     def flush(self) -> None:
         """Let others read the file, and have the disk begin to write it while they do."""
         self._file.flush()
         os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def _catch_up(self) -> None:
+        for content in self._unhashed:
+            self._hash.update(content)
+        self._unhashed.clear()
 
 
 class Spool:
