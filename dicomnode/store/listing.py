@@ -106,4 +106,7 @@ def _mentions(connection: Connection, word: str) -> ColumnElement[bool]:
     number = series.id_of_uid(connection, word)
     if number:
         return tables.series.c.id == number
-    return tables.series.c.search_text.contains(fold(word), autoescape=True)
+    is_mentioned = tables.series.c.search_text.contains(fold(word), autoescape=True)
+    # A series that is filed under one ID may hold slices with another.
+    numbers = [number for number, _ in series.naming_patient(connection, word)]
+    return is_mentioned | tables.series.c.id.in_(numbers)

@@ -101,6 +101,12 @@ def find(connection: Connection, number: int) -> SubmissionRow | None:
     return next(iter(read_rows(connection, _submissions.c.id == number)), None)
 
 
+def find_outdated(connection: Connection, number: int | None) -> SubmissionRow | None:
+    """Return a sign-off if it has been withdrawn or replaced."""
+    has_ended = _submissions.c.status.in_((SignOffStatus.WITHDRAWN, SignOffStatus.REPLACED))
+    return next(iter(read_rows(connection, _submissions.c.id == number, has_ended)), None)
+
+
 def update(connection: Connection, number: int, **changes: Unpack[SubmissionChanges]) -> None:
     """Change a submission's columns."""
     connection.execute(_submissions.update().where(_submissions.c.id == number).values(**changes))

@@ -5,6 +5,7 @@ The planes follow the patient's axes, never the array's, so the patient's positi
 
 import json
 import threading
+import zlib
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -116,6 +117,8 @@ class Scene:
         structures = [
             {
                 "name": structure.name,
+                # The browser remembers what is hidden by this, as a name may be a patient's.
+                "key": zlib.crc32(structure.name.encode(errors="replace")),
                 "group": structure.group,
                 "colour": "#{:02x}{:02x}{:02x}".format(*np.clip(structure.colour, 0, 255)),
                 "centre_mm": self._bounds_mm[structure].mean(0).tolist(),

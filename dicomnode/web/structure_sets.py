@@ -25,6 +25,7 @@ from dicomnode.store.submissions import SubmissionRow
 from dicomnode.web.roi_groups import GROUPS, group_of
 from dicomnode.web.scene import RoiSummary, Scene, SceneStructure, around_organs
 from dicomnode.web.wording import describe_author
+from inference.anatomy.findings import WHOLE_SCAN, Finding
 from inference.anatomy.names import NameMap
 from inference.errors import Code, Refusal
 
@@ -109,15 +110,16 @@ def read_scene(spool: Spool, series_id: int, choice: StructureSetChoice, names: 
     empty = []
     for match in _rois_by_group(stack, choice.path, names) if choice.path else ():
         roi, group = match.roi, group_of(match)
+        remark = _own_remark(roi, choice.result)
         mask = fill(roi.contours_mm, geometry)
         if mask:
             colour = roi.colour or default_colour(roi.name)
             structures.append(SceneStructure(roi.name, colour, mask, roi.contours_mm, group))
             volume_ml = mask.volume_ml(geometry)
             author = _author(roi, choice.result) if choice.result else ""
-            drawn.append(RoiSummary(roi.name, group, volume_ml, author, roi.description))
+            drawn.append(RoiSummary(roi.name, group, volume_ml, author, remark))
         else:
-            empty.append(RoiSummary(roi.name, _EMPTY, None, "", roi.description))
+            empty.append(RoiSummary(roi.name, _EMPTY, None, "", remark))
     focus_mm = around_organs(geometry, structures)
     return Scene(read_volume(stack), structures, focus_mm, drawn + empty)
 
@@ -130,6 +132,16 @@ def _rois_by_group(stack: Stack, path: Path, names: NameMap) -> list[RoiMatch]:
         match_rois(rois, names),
         key=lambda match: (GROUPS.index(group_of(match)), match.roi.name.casefold()),
     )
+
+
+def _own_remark(roi: Roi, result: ResultRow | None) -> str:
+    """Return an ROI's description without the scan's findings, which every ROI repeats."""
+    messages = result.messages if result else None
+    remarks = roi.description.split("; ")
+    for message in messages or ():
+        if isinstance(message, Finding) and message.organ == WHOLE_SCAN and str(message) in remarks:
+            remarks.remove(str(message))
+    return "; ".join(remarks)
 
 
 def _author(roi: Roi, result: ResultRow) -> str:

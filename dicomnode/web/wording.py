@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 
-from dicomnode.rules.sign_off import SignOffStatus
 from dicomnode.store import submissions
 from dicomnode.store.database import Connection
 from dicomnode.store.results import ResultRow
@@ -62,8 +61,8 @@ def describe_authors(connection: Connection, result: ResultRow) -> str:
 def _describe_sign_off(connection: Connection, number: int | None) -> str:
     if number is None:
         return "an earlier sign-off"
-    row = submissions.find(connection, number)
-    if row and row.status in (SignOffStatus.WITHDRAWN, SignOffStatus.REPLACED):
+    row = submissions.find_outdated(connection, number)
+    if row:
         return f"sign-off {number}, which has since been {row.status}"
     return f"sign-off {number}"
 

@@ -10,6 +10,7 @@ from dicomnode.admin.patients import describe_reason
 from dicomnode.admin.status import read_series
 from dicomnode.rules.lifecycle import RECEIVED, STOPPED, UNDER_WAY, SeriesState
 from dicomnode.store import series, submissions
+from dicomnode.store.database import Connection
 from dicomnode.store.results import ResultRow
 from dicomnode.store.series import SeriesRow
 from dicomnode.store.spool import Spool
@@ -43,7 +44,9 @@ _ACTIONS = {
         series_actions.retry,
         STOPPED | {SeriesState.REFUSED, SeriesState.CANCELLED, SeriesState.SENDING},
     ),
-    "resend": _Action(series_actions.resend, {SeriesState.DELIVERED}, "Send the result again?"),
+    "resend": _Action(
+        series_actions.resend, {SeriesState.DELIVERED}, "Send the latest result again?"
+    ),
     "force": _Action(
         series_actions.force,
         STOPPED | {SeriesState.REFUSED, SeriesState.WAITING},
@@ -79,6 +82,7 @@ def page(
         ]
         latest = next(iter(choices.values()))
         shown = choices.get(show, latest)
+        actions = _offered_actions(connection, row, latest.result)
         drawn_by = describe_authors(connection, shown.result) if shown.result else ""
     if not request.state.refreshing:
         site.record("viewed", session.actor, series_id=row.id)
@@ -89,7 +93,7 @@ def page(
         "series.html",
         row=row,
         entry=entry,
-        actions=_offered_actions(row),
+        actions=actions,
         other_ids=other_ids,
         submissions=held_here,
         choices=choices if row.modality == "CT" and row.state in RECEIVED else {},
@@ -102,7 +106,9 @@ def page(
     )
 
 
-def _offered_actions(row: SeriesRow) -> dict[str, str]:
+def _offered_actions(
+    connection: Connection, row: SeriesRow, latest: ResultRow | None
+) -> dict[str, str]:
     """Return the question of each button that can do something now."""
     actions = {}
     for name, action in _ACTIONS.items():
@@ -110,6 +116,9 @@ def _offered_actions(row: SeriesRow) -> dict[str, str]:
             actions[name] = action.question
     if not series_actions.can_force(row):
         actions.pop("force", None)
+    is_delivered = row.state is SeriesState.DELIVERED
+    if is_delivered and latest and submissions.find_outdated(connection, latest.sign_off_id):
+        actions["retry"] = "Its sign-off has changed. Contour it again, and send any new result?"
     return actions
 
 

@@ -14,7 +14,7 @@ export async function ask(address, why = "person") {
     document.body.replaceChildren();
     forgetViews();
     // This leads to the login, and from there back to this page.
-    location.reload();
+    location.replace(location.href);
   }
   if (!reply.ok) throw Object.assign(new Error(await reply.text()), { status: reply.status });
   return reply;

@@ -5,7 +5,7 @@ export function fillLegend(list, viewer) {
 
   function showTicks() {
     for (const [box, members] of boxes) {
-      const shown = members.filter((structure) => !viewer.hidden.has(structure.name));
+      const shown = members.filter((structure) => !viewer.hidden.has(structure.key));
       box.checked = shown.length === members.length;
       box.indeterminate = shown.length > 0 && !box.checked;
     }
@@ -14,7 +14,7 @@ export function fillLegend(list, viewer) {
   function tickBox(name, members) {
     const box = element("input", { type: "checkbox", ariaLabel: name });
     box.onchange = () => {
-      for (const structure of members) viewer.hidden[box.checked ? "delete" : "add"](structure.name);
+      for (const structure of members) viewer.hidden[box.checked ? "delete" : "add"](structure.key);
       showTicks();
       viewer.draw();
     };
@@ -29,7 +29,7 @@ export function fillLegend(list, viewer) {
   function entry(structure) {
     const box = tickBox(structure.name, [structure]);
     box.style.accentColor = structure.colour;
-    const button = element("button", { title: structure.name }, structure.name);
+    const button = element("button", {}, structure.name);
     button.onclick = () => viewer.goTo(structure.centre_mm);
     return element("li", {}, box, button);
   }

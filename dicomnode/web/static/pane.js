@@ -135,10 +135,12 @@ export class Pane {
   drawOutlines(pen, pixelMm) {
     const { only } = this.element.dataset;
     Object.assign(pen, { lineWidth: 2 * pixelMm, lineJoin: "round" });
-    // The first in the list lie on top, so that a union does not hide the organs it is made of.
-    for (const [number, lines] of [...this.slice.outlines_mm.entries()].reverse()) {
-      const { name, colour } = this.viewer.scene.structures[number];
-      if (this.viewer.hidden.has(name) || (only && Number(only) !== number)) continue;
+    // Short outlines lie on top, so that neither the brain nor a union hides what it borders on.
+    const length = ([, lines]) => lines.reduce((sum, line) => sum + line.length, 0);
+    const outlines = [...this.slice.outlines_mm.entries()].sort((a, b) => length(b) - length(a));
+    for (const [number, lines] of outlines) {
+      const { key, colour } = this.viewer.scene.structures[number];
+      if (this.viewer.hidden.has(key) || (only && Number(only) !== number)) continue;
       pen.strokeStyle = colour;
       pen.stroke(new Path2D(lines.map((line) => `M${line.join(" ")}Z`).join("")));
     }

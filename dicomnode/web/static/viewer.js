@@ -19,7 +19,7 @@ export async function startViewer(root) {
 }
 
 class Viewer {
-  // The names of the structures that are not drawn.
+  // The keys of the structures that are not drawn.
   hidden = new Set();
 
   constructor(root) {

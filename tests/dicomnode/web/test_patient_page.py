@@ -61,6 +61,7 @@ def test_the_page_says_what_serves_and_any_sign_off_can_be_withdrawn_and_restore
     expect(tablet.locator("#drawing")).to_contain_text(f"{drawn_by}, which has since been replaced")
     expect(tablet.locator("#structures")).to_contain_text("Patient's model: registration")
     expect(tablet.locator(".timeline")).to_contain_text("the patient's own model (hash")
+    expect(tablet.get_by_role("button", name="Retry")).to_be_visible()
 
     stranger = phantom()
     # A plate in place of the topmost ball, which stands for the skull.

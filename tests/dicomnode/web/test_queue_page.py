@@ -51,6 +51,8 @@ def test_force_is_offered_only_where_it_can_work(node, client):
         assert client("pat").post(f"{address}/force", data=client("pat").form).status_code == 409
         client("pat").post(f"{address}/cancel", data=client("pat").form)
     assert "another patient ID: <bdi>SECRET-TWO" in pages[0]
+    form = client("pat").form | {"words": "SECRET-TWO"}
+    assert "SECRET-ONE" in client("pat").post("/search", data=form, follow_redirects=True).text
 
 
 def test_a_frozen_web_process_gets_a_banner_and_no_green_badge(node, tablet):
