@@ -21,7 +21,7 @@ from inference.image.geometry import (
     with_margin,
 )
 from inference.image.mask import SURFACE_LEVEL, Mask
-from inference.image.mask_algebra import cropped_mask, levels_within
+from inference.image.mask_algebra import cropped_mask
 from inference.image.parallel import chunks, parallel_map
 from inference.image.resample import resample
 
@@ -54,7 +54,7 @@ def apply_margin(
     result: Mask | None = mask
     if outwards_mm.any():
         box = _widened(mask.box, grid, outwards_mm.max())
-        result = cropped_mask(_grown(levels_within(mask, box), grid.cropped(box), outwards_mm), box)
+        result = cropped_mask(_grown(mask.levels_within(box), grid.cropped(box), outwards_mm), box)
     if result and inwards_mm.any():
         result = _shrunk(result, grid, inwards_mm, within or result.box)
     return result
@@ -68,7 +68,7 @@ def _shrunk(mask: Mask, grid: Geometry, margins_mm: Array, within: Box) -> Mask 
     # A mask's own rim is too thin to outlast resampling.
     surroundings = _widened(mask.box, grid, grid.spacing_zyx_mm.max())
     box = overlap_of(surroundings, _widened(wanted, grid, margins_mm.max())) or wanted
-    levels = ~_grown(~levels_within(mask, box), grid.cropped(box), margins_mm[::-1])
+    levels = ~_grown(~mask.levels_within(box), grid.cropped(box), margins_mm[::-1])
     return cropped_mask(levels[relative_box(wanted, box)], wanted)
 
 

@@ -84,12 +84,15 @@ class Mask:
 
     def within(self, box: Box) -> Array:
         """Return the structure as booleans over any box of its grid."""
-        voxels = np.zeros(box_shape(box), bool)
+        return self.levels_within(box) > int(SURFACE_LEVEL)
+
+    def levels_within(self, box: Box) -> Array:
+        """Return a copy of the levels over any box of its grid."""
+        levels = np.zeros(box_shape(box), np.uint8)
         shared = overlap_of(self.box, box)
         if shared:
-            levels = self.levels[relative_box(shared, self.box)]
-            voxels[relative_box(shared, box)] = levels > int(SURFACE_LEVEL)
-        return voxels
+            levels[relative_box(shared, box)] = self.levels[relative_box(shared, self.box)]
+        return levels
 
     def volume_ml(self, geometry: Geometry) -> float:
         """Return the volume of the voxels inside."""

@@ -7,7 +7,6 @@ import numpy as np
 from inference.image.geometry import (
     Array,
     Box,
-    box_shape,
     enclosing_box,
     offset_box,
     overlap_of,
@@ -23,7 +22,7 @@ def union(masks: Sequence[Mask]) -> Mask:
     if not others:
         return first
     box = enclosing_box([mask.box for mask in masks])
-    levels = levels_within(first, box)
+    levels = first.levels_within(box)
     for mask in others:
         part = levels[relative_box(mask.box, box)]
         part[:] = ~_common_part(~part, ~mask.levels)
@@ -35,21 +34,12 @@ def intersection(first: Mask, second: Mask) -> Mask | None:
     box = overlap_of(first.box, second.box)
     if box is None:
         return None
-    return cropped_mask(_common_part(levels_within(first, box), levels_within(second, box)), box)
+    return cropped_mask(_common_part(first.levels_within(box), second.levels_within(box)), box)
 
 
 def difference(first: Mask, second: Mask) -> Mask | None:
     """Return what lies in the first mask and not in the second, or None if nothing does."""
-    return cropped_mask(_common_part(first.levels, ~levels_within(second, first.box)), first.box)
-
-
-def levels_within(mask: Mask, box: Box) -> Array:
-    """Return a copy of a mask's levels over any box of its grid."""
-    levels = np.zeros(box_shape(box), np.uint8)
-    shared = overlap_of(mask.box, box)
-    if shared:
-        levels[relative_box(shared, box)] = mask.levels[relative_box(shared, mask.box)]
-    return levels
+    return cropped_mask(_common_part(first.levels, ~second.levels_within(first.box)), first.box)
 
 
 def cropped_mask(levels: Array, box: Box) -> Mask | None:

@@ -7,9 +7,7 @@ from inference.image.geometry import (
     Array,
     Box,
     Geometry,
-    box_shape,
     enclosing_box,
-    relative_box,
 )
 from inference.image.mask import Mask
 
@@ -27,8 +25,7 @@ def blend(first: Mask, second: Mask, share_of_first: float, geometry: Geometry) 
 
 
 def _depth_mm(mask: Mask, box: Box, spacing_mm: Array) -> Array:
-    levels = np.zeros(box_shape(box), np.float32)
-    levels[relative_box(mask.box, box)] = mask.levels / 255
+    levels = mask.levels_within(box) / np.float32(255)
     inside, step_mm = levels > 0.5, spacing_mm.prod() ** (1 / 3)
     # Next to the surface the levels say where it lies; further off, the distance does.
     inner = np.maximum(ndimage.distance_transform_edt(inside, spacing_mm) - 1.2 * step_mm, 0)

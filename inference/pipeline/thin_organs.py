@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from inference.image.components import BY_CORNERS, ConnectedComponents
-from inference.image.geometry import Array, Geometry, enclosing_box, relative_box, with_margin
+from inference.image.geometry import Array, Geometry, enclosing_box, with_margin
 from inference.image.mask import Mask
 from inference.image.resample import resample
 
@@ -87,6 +87,4 @@ def _with_bridge(mask: Mask, first_mm: Array, second_mm: Array, scan: Geometry) 
     rod = (end_mm - start_mm) / radii_mm
     along = (points @ rod / (rod @ rod)).clip(0, 1)
     probability = (1.5 - np.linalg.norm(points - along[..., None] * rod, axis=-1)).clip(0, 1)
-    own = relative_box(mask.box, box)
-    probability[own] = np.maximum(probability[own], mask.levels / 255)
-    return Mask.of(probability, box) or mask
+    return Mask.of(np.maximum(probability, mask.levels_within(box) / 255), box) or mask

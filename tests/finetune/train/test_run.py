@@ -87,6 +87,8 @@ def assert_learned(folder, organs):
 
 def test_a_dicom_export_of_28_organs_teaches_the_node_all_of_them(tmp_path, monkeypatch):
     monkeypatch.setattr("finetune.train.recipes.default._LOCATOR_SHARE", 0.2)
+    # The cases are ordered by their files' hashes, and random UIDs would make each run another.
+    monkeypatch.setattr("dicomnode.offline.cases.Case.digest", property(lambda case: case.patient))
     spacing_zyx_mm = (2, 1.5, 1.5)
     for seed in range(3):
         volume, masks = phantom(seed, ORGANS, spacing_zyx_mm)

@@ -11,7 +11,7 @@ from inference.image import margin
 from inference.image.geometry import Geometry, box_between
 from inference.image.margin import apply_margin
 from inference.image.mask import Mask
-from inference.image.mask_algebra import difference, intersection, levels_within, union
+from inference.image.mask_algebra import difference, intersection, union
 
 CENTRE_MM = np.array([0.3, -0.2, 0.4])
 
@@ -156,4 +156,4 @@ def test_a_part_that_is_computed_alone_equals_that_part_of_the_whole(monkeypatch
     assert (apply_margin(body, grid, -3, box).within(box) == whole.within(box)).all()
     monkeypatch.setattr(margin, "_VOXELS_AT_ONCE", 1)
     in_parts = apply_margin(body, grid, -3)
-    assert (levels_within(in_parts, grid.whole) == levels_within(whole, grid.whole)).all()
+    assert (in_parts.levels_within(grid.whole) == whole.levels_within(grid.whole)).all()
