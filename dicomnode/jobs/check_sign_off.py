@@ -14,23 +14,16 @@ import structlog
 
 from dicomnode.config import Config
 from dicomnode.dicom.ct.pixels import read_volume
-from dicomnode.dicom.files import attribute_reader
-from dicomnode.dicom.rtstruct.read import read_structure_set
 from dicomnode.jobs import sent_names
 from dicomnode.jobs.loaded_models import LoadedModels
 from dicomnode.jobs.retry import ATTEMPTS_WITHOUT_WAIT, RetryPolicy
+from dicomnode.jobs.signed_rois import general_models_for, names_for, read_signed_rois
 from dicomnode.rules import carry_forward
-from dicomnode.rules.carry_forward import SignedRois
-from dicomnode.rules.roi_kinds import RoiKind, classify_roi
-from dicomnode.rules.routing import ResultKind, resolve_route
 from dicomnode.rules.sign_off import TuningState
-from dicomnode.rules.template_returns import clinicians_rois
 from dicomnode.store import (
-    arrivals,
     audit,
     notices,
     patient_models,
-    results,
     series,
     sign_offs,
     submissions,
@@ -152,7 +145,8 @@ class SignOffChecker:
             if not history:
                 return None
             ct = series.get(connection, history[-1].scan.series_id)
-            general = self._general_models_for(connection, ct.id)
+            models = general_models_for(self._config, connection, self._spool, ct.id)
+        general = self._models.of(models)
         site = self._read_site_names()
         signer = history[-1].row.sender
         renames = sent_names.configured_renames(self._config, signer, ct.route)
@@ -172,25 +166,7 @@ class SignOffChecker:
         for template in sent_names.templates_of(self._config, signer, ct.route):
             hashed[f"template {template.digest}"] = str(template.models)
         digest = hashlib.sha256(json.dumps(hashed, sort_keys=True).encode()).hexdigest()[:12]
-        # A model's own organs are anatomy, whatever their names suggest, unless they are targets.
-        own_organs = {}
-        for organ in general.organs:
-            if classify_roi(organ, "", site) is not RoiKind.TARGET:
-                own_organs[organ] = organ
-        return _ModelInputs(history, general, site.with_renames(own_organs | renames), digest)
-
-    def _general_models_for(self, connection: Connection, series_id: int) -> ModelSet:
-        """Return the models of the way by which the CT first came, as its replan will."""
-        attributes = attribute_reader(next(iter(self._spool.instances(series_id)), None))
-        for sender, called in arrivals.calls(connection, series_id):
-            resolved = resolve_route(self._config, sender, called, attributes)
-            if (
-                resolved
-                and resolved.route.contour
-                and called != self._config.node.sign_off_ae_title
-            ):
-                return self._models.of(resolved.models)
-        return self._models.of(self._config.default_models)
+        return _ModelInputs(history, general, names_for(site, general.organs, renames), digest)
 
     def _read_site_names(self) -> NameMap:
         """Read the name map. While the file has a mistake, go on with the map as it last was."""
@@ -259,7 +235,10 @@ class SignOffChecker:
         """Write the model, or return why the sign-off is held."""
         try:
             volume = read_volume(read_stack(self._spool, inputs.sign_off.scan.series_id))
-            history = [self._read_rois(sign_off, inputs.names) for sign_off in inputs.history]
+            history = [
+                read_signed_rois(self._config, self._queue.database, self._spool, one, inputs.names)
+                for one in inputs.history
+            ]
             latest = history[-1]
             signed = carry_forward.select_rois(
                 latest.rois, volume.geometry, latest.names, self._config.adaptation.carry_targets
@@ -275,22 +254,6 @@ class SignOffChecker:
                 raise
             return refusal
         return None
-
-    def _read_rois(self, sign_off: SignOff, names: NameMap) -> SignedRois:
-        with self._queue.database.connect() as connection:
-            ct = series.get(connection, sign_off.scan.series_id)
-            sent = results.published_of_series(connection, ct.id)
-        signer = sign_off.row.sender
-        sets = sent_names.read_sent_sets(self._spool, sent)
-        names = names.with_renames(sent_names.sent_renames(self._config, signer, sets))
-        seen = sent_names.seen_by(self._config, signer, sets)
-        offered = None
-        if any(result.kind is ResultKind.RTSTRUCT and result.delivered_at for result in sent):
-            offered = carry_forward.drawn_structures(seen[-1] if seen else (), names)
-        path = self._spool.submission(sign_off.row.series_id, sign_off.row.file)
-        rois = read_structure_set(path).rois_in(sign_off.scan.frame_uid)
-        templates = sent_names.templates_of(self._config, signer, ct.route)
-        return SignedRois(clinicians_rois(rois, names, templates, seen), names, ct.id, offered)
 
 
 def _report(connection: Connection, sign_off: SignOff, refusal: Refusal | None) -> None:
