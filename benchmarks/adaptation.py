@@ -72,7 +72,7 @@ def adapted(volume, signed, replan, truth, general, folder):
 def train_for_all(data, firsts, general, minutes, output):
     if not (output / "manifest.json").exists():
         command = [Path(sys.executable).with_name("dicomnode-finetune"), "train", data, *firsts]
-        command += ["--from", general, "--minutes", str(minutes), "--output", output]
+        command += ["--from", general, "--whole", "--minutes", str(minutes), "--output", output]
         subprocess.run(command, check=True)
     return Model(output, Device.AUTO)
 

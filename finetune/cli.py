@@ -13,6 +13,7 @@ from typer import Argument, Option
 from dicomnode.cli import console
 from dicomnode.cli.console import DEFAULT_CONFIG, AsJson, ConfigFile, TemplatePath
 from dicomnode.text import printable
+from finetune import learning_cli
 from finetune.nnunet import catalogue
 from finetune.train.recipes import Recipe
 from inference.anatomy.names import plain_name, read_name_map
@@ -23,6 +24,7 @@ from inference.model.patient_record import DEFAULT_STEPS, AdaptationMethod
 app = console.new_app("Train, import and adapt models for dicomnode.")
 models = console.new_app("Published models: list them, and add one.")
 app.add_typer(models, name="models")
+app.add_typer(learning_cli.app, name="learning")
 
 Cases = Annotated[
     list[Path],
@@ -53,7 +55,10 @@ def train(
     names: NamesFile = None,
     template: TemplatePath = None,
     curate: Annotated[bool, Option(help="End cord, canal and oesophagus alike.")] = True,
-    minutes: Annotated[float, Option(min=0.01, help="Training time, resumed runs included.")] = 60,
+    minutes: Annotated[
+        float | None,
+        Option(min=0.01, help="Training time, resumed runs included. Default: 60; 4 with --from."),
+    ] = None,
     validation: Annotated[
         list[Path] | None, Option(exists=True, help="Other patients' cases, to score the model on.")
     ] = None,
@@ -64,8 +69,11 @@ def train(
     description: Annotated[str, Option(help="What the cases are, for the manifest.")] = "",
     recipe: Annotated[Recipe | None, Option(help="Default: `default`.")] = None,
     parent: Annotated[
-        Path | None, Option("--from", exists=True, help="A model to go on from.")
+        str | None, Option("--from", help='A model folder, or "starter", to teach these organs.')
     ] = None,
+    whole: Annotated[
+        bool, Option("--whole", help="With --from: train all its weights, not only a new branch.")
+    ] = False,
     spacing_mm: Annotated[float | None, Option(min=1, max=6, help="The voxel size.")] = None,
     width: Annotated[
         int | None, Option(min=2, max=128, help="First-level features, or DenseNet's growth rate.")
@@ -85,6 +93,7 @@ def train(
     """Train a model on contoured cases. Repeat the command to resume."""
     from rich.progress import Progress
 
+    from dicomnode.config import model_folder
     from dicomnode.offline.site_names import read_site_names
     from finetune.data.selection import CaseSources
     from finetune.progress import ProgressDisplay
@@ -112,7 +121,8 @@ def train(
         steps=steps,
         recipe=recipe,
         overrides=Overrides(spacing_mm, width, learning_rate, ensemble),
-        parent=parent,
+        parent=Path(model_folder(parent)) if parent else None,
+        whole=whole,
         curate=curate,
         pseudo_contours=pseudo_contours,
         device=device,
@@ -251,7 +261,7 @@ def adapt(
 
 @app.command()
 def serve(config: ConfigFile = DEFAULT_CONFIG) -> None:
-    """Run the sidecar, which fine-tunes a network on each sign-off that the node serves."""
+    """Run the sidecar, which fine-tunes on each sign-off and, if set to, learns from them all."""
     # Threads inherit both settings, so they come before the imports that start any.
     os.nice(19)
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGINT})

@@ -1,7 +1,11 @@
-"""`dicomnode-finetune serve`: fine-tunes a network on each sign-off that the node serves."""
+"""`dicomnode-finetune serve`: fine-tunes a network on each sign-off that the node serves.
+
+In idle time it also trains candidates from all the sign-offs, if the config says so.
+"""
 
 import shutil
 import signal
+import threading
 import time
 from pathlib import Path
 from typing import NamedTuple, Unpack
@@ -13,7 +17,7 @@ from dicomnode.config import Config, Role, read_config
 from dicomnode.jobs import executor
 from dicomnode.jobs.retry import RetryPolicy
 from dicomnode.logs import start_logging
-from dicomnode.periodic import PeriodicTask
+from dicomnode.periodic import PeriodicTask, repeat_in_background
 from dicomnode.rules.sign_off import TuningState
 from dicomnode.service import systemd
 from dicomnode.store import audit, patient_models, process_lock, series, submissions
@@ -21,6 +25,7 @@ from dicomnode.store.queue import Job, JobQueue
 from dicomnode.store.spool import Spool
 from dicomnode.store.submissions import SubmissionChanges, SubmissionRow
 from finetune.adapt.adapter import Adapter, work_folder
+from finetune.learner import Learner
 from inference.errors import Code, Refusal
 from inference.model.manifest import read_manifest
 from inference.model.patient_record import GENERAL_FOLDER, read_record
@@ -29,6 +34,7 @@ from inference.pipeline.model import Model
 # With no step of training for this long, systemd's watchdog is left to restart the sidecar.
 _HUNG_S = 3600
 _REPORT_EVERY_PERCENT = 5
+_LOOK_FOR_CANDIDATE_EVERY_S = 60
 
 log = structlog.get_logger()
 
@@ -50,6 +56,9 @@ def serve(config_path: Path) -> None:
     with process_lock.hold(node, process_lock.SIDECAR):
         jobs = executor.Executor(node, process_lock.SIDECAR, queue, {})
         jobs.launch({Job.ADAPT: sidecar.adapt})
+        repeat_in_background(
+            "learning", sidecar.learn, _LOOK_FOR_CANDIDATE_EVERY_S, threading.Event()
+        )
         log.info("sidecar-ready")
         systemd.notify("READY=1")
         keep_alive = PeriodicTask("queue", jobs.keep_alive)
@@ -70,6 +79,8 @@ class Sidecar:
         self._retry = RetryPolicy(queue, Job.ADAPT)
         self._progress_at: float | None = None
         self._percent_shown = 0
+        # PyTorch's exporter and its seeds belong to the process, so one thread trains at a time.
+        self._turn = threading.Lock()
 
     def hangs(self) -> bool:
         """Return whether a job is running that has made no progress for too long."""
@@ -81,8 +92,27 @@ class Sidecar:
             row = submissions.find(connection, number)
         if row and row.is_live:
             self._progress_at = time.monotonic()
-            self._retry.run(row, waited_after, lambda: self._attempt(row))
-            self._progress_at = None
+            try:
+                with self._turn:
+                    self._retry.run(row, waited_after, lambda: self._attempt(row))
+            finally:
+                self._progress_at = None
+
+    def learn(self) -> None:
+        """Train a candidate if one is due. It gives way to the adapt job and to the worker."""
+        with self._turn:
+            try:
+                Learner(self._config_path, self._queue, self._wait_until_idle).run()
+            except Refusal as refusal:
+                log.error("not-learning", code=refusal.code, reason=refusal.reason)
+
+    def _wait_until_idle(self) -> None:
+        self._turn.release()
+        try:
+            while self._progress_at is not None or self._worker_is_busy():
+                time.sleep(0.2)
+        finally:
+            self._turn.acquire()
 
     def _attempt(self, row: SubmissionRow) -> None:
         self._retry.count_attempt(row.id)
@@ -191,11 +221,14 @@ class Sidecar:
         """Pause while a CT is contoured. Low priority frees the CPU, but only a pause the GPU."""
         while True:
             self._progress_at = time.monotonic()
-            with self._queue.database.connect() as connection:
-                is_busy = series.being_contoured_by(connection, self._node.title(Role.WORKER))
-            if not (is_busy and process_lock.is_running(self._node)):
+            if not self._worker_is_busy():
                 return
             time.sleep(0.2)
+
+    def _worker_is_busy(self) -> bool:
+        with self._queue.database.connect() as connection:
+            contouring = series.being_contoured_by(connection, self._node.title(Role.WORKER))
+        return bool(contouring) and process_lock.is_running(self._node)
 
 
 def _folder_of(config: Config, digest: str) -> Path:

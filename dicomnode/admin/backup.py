@@ -18,6 +18,7 @@ from sqlalchemy import Column, Connection, Engine, MetaData, Table, Text, func, 
 from dicomnode.admin.operator import current_user, open_queue
 from dicomnode.admin.site_backup import back_up_site
 from dicomnode.config import Config
+from dicomnode.config.accepted import LEARNING_FOLDER
 from dicomnode.jobs import deliver
 from dicomnode.rules.lifecycle import ERASED, TRANSITIONS, SeriesEvent, SeriesState
 from dicomnode.store import (
@@ -39,7 +40,7 @@ from inference.durable import sync
 from inference.errors import Code, Refusal
 
 FILE_NAME = "backup.sqlite"
-_FOLDERS = ("received", "results", "patients", "web", "studies")
+_FOLDERS = ("received", "results", "patients", "web", "studies", LEARNING_FOLDER)
 _TABLES_LEFT_OUT = (tables.leases, tables.pairing)
 _LOCK = "backup.lock"
 _MAY_BE_ANSWERED = (
@@ -100,7 +101,7 @@ def back_up(config: Config, config_path: Path, folder: Path) -> BackupCounts:
         copy_durably(work / FILE_NAME, folder / FILE_NAME)
         _delete_unlisted(folder, listing)
         # Last, so that a model which cannot be read does not cost the patients' data its backup.
-        site_files = back_up_site(config, config_path, folder)
+        site_files = back_up_site(config_path, folder)
     with queue.transaction() as connection:
         audit.record(connection, "backed up", current_user(), f"{len(listing)} files")
     return BackupCounts(len(listing), len(listing.items() - earlier.items()), site_files)

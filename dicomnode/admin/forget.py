@@ -13,6 +13,7 @@ from dicomnode.qa.blinded_review.study import remove_patient_from_studies
 from dicomnode.rules import lifecycle
 from dicomnode.rules.lifecycle import SeriesEvent
 from dicomnode.store import audit, database, deletion, series
+from dicomnode.store.candidates import Candidates
 from dicomnode.store.database import Connection
 from dicomnode.store.spool import Spool
 from inference.errors import Code, Refusal
@@ -26,7 +27,7 @@ class Forgotten(NamedTuple):
 
 
 def forget(config: Config, patient: PatientSelector, *, everyone: bool = False) -> Forgotten:
-    """Delete a patient's scans, results and models, and their part in studies.
+    """Delete a patient's scans, results and models, and their part in studies and candidates.
 
     Refuse if `patient` fits several people, unless `everyone` is set.
     """
@@ -60,6 +61,7 @@ def forget(config: Config, patient: PatientSelector, *, everyone: bool = False) 
         for number in numbers:
             deletion.erase_series(connection, spool, number, SeriesEvent.FORGOTTEN, current_user())
         deletion.drop_stray_results(connection, spool)
+        Candidates(config.node.data_dir).void_unsupported(connection)
     database.truncate_log(queue.database)
     return Forgotten(len(numbers), len(patients_in) - len(numbers))
 

@@ -8,6 +8,7 @@ import structlog
 from dicomnode.config import Config
 from dicomnode.rules.lifecycle import SeriesEvent
 from dicomnode.store import deletion, notices
+from dicomnode.store.candidates import Candidates
 from dicomnode.store.queue import JobQueue
 from dicomnode.store.spool import Spool
 
@@ -34,8 +35,8 @@ def expire(config: Config, queue: JobQueue) -> None:
     if not is_short_of_space():
         before = min(before, too_old)
     with queue.database.connect() as connection:
-        candidates = deletion.expendable(connection, before)
-    for series_id, received_at in candidates:
+        expendable = deletion.expendable(connection, before)
+    for series_id, received_at in expendable:
         if received_at >= too_old and not is_short_of_space():
             break
         with queue.transaction() as connection:
@@ -44,6 +45,9 @@ def expire(config: Config, queue: JobQueue) -> None:
                     connection, spool, series_id, SeriesEvent.EXPIRED, "retention"
                 )
                 log.info("expired", series=series_id)
+    if expendable:
+        with queue.transaction() as connection:
+            Candidates(config.node.data_dir).void_unsupported(connection)
     if is_short_of_space():
         text = f"Less than {settings.free_gb:g} GB is free, and retention may delete nothing more."
         with queue.transaction() as connection:

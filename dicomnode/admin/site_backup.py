@@ -11,7 +11,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from dicomnode.config import Config, Role
+from dicomnode.config import Config, Role, read_written_config
 from dicomnode.store.spool import copy_durably
 from inference.durable import write_durably
 from inference.errors import Code, Refusal
@@ -40,13 +40,14 @@ class _Index(BaseModel):
     others: list[_SiteFile]
 
 
-def back_up_site(config: Config, config_path: Path, folder: Path) -> int:
+def back_up_site(config_path: Path, folder: Path) -> int:
     """Copy the site's files, and list the installed packages. Return the number of files."""
     config_path = config_path.absolute()
     earlier = {}
     if (folder / INDEX_FILE).exists():
         earlier = {file.copy_path: file for file in _read_index(folder).others}
-    paths = dict.fromkeys(_site_paths(config))
+    # An accepted model lies in the data folder, and is backed up with that.
+    paths = dict.fromkeys(_site_paths(read_written_config(config_path)))
     index = _Index(
         release=version("dicomnode"),
         config=_copy(config_path, config_path.parent, folder, {}),

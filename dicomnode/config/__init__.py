@@ -1,6 +1,6 @@
 """The configuration file. `etc/dicomnode.toml` describes every key."""
 
-from dicomnode.config.load import read_config
+from dicomnode.config.load import read_config, read_written_config
 from dicomnode.config.schema import Config
 from dicomnode.config.sections import HotFolder, NodeSettings, OutFolder, Peer, Role, Route
 from dicomnode.config.types import model_folder
@@ -15,4 +15,5 @@ __all__ = [
     "Route",
     "model_folder",
     "read_config",
+    "read_written_config",
 ]

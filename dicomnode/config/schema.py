@@ -41,6 +41,7 @@ class Config(sections.Section):
     web: sections.WebSettings | None = None
     adaptation: sections.AdaptationSettings = Field(default={}, validate_default=True)
     monitoring: MonitoringSettings = Field(default={}, validate_default=True)
+    learning: sections.LearningSettings = Field(default={}, validate_default=True)
 
     @property
     def sources(self) -> tuple[Peer | HotFolder, ...]:

@@ -117,6 +117,14 @@ class AdaptationSettings(Section):
         return f"{self.method.value}-{self.steps}"
 
 
+class LearningSettings(Section):
+    """The `[learning]` table."""
+
+    enabled: bool = False
+    new_patients: PositiveInt = 15
+    steps: PositiveInt = 2000
+
+
 class _Sender(Section):
     send_to: OneOrMore[AeTitle] | None = None
     may_sign_off: bool = False

@@ -4,6 +4,7 @@ A submission that counts as a sign-off gets a status, and its number is the sign
 """
 
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import TypedDict, Unpack
 
@@ -105,6 +106,11 @@ def find_outdated(connection: Connection, number: int | None) -> SubmissionRow |
     """Return a sign-off if it has been withdrawn or replaced."""
     has_ended = _submissions.c.status.in_((SignOffStatus.WITHDRAWN, SignOffStatus.REPLACED))
     return next(iter(read_rows(connection, _submissions.c.id == number, has_ended)), None)
+
+
+def find_all(connection: Connection, numbers: Collection[int]) -> list[SubmissionRow]:
+    """Return those of some submissions that have not been deleted."""
+    return read_rows(connection, _submissions.c.id.in_(numbers))
 
 
 def update(connection: Connection, number: int, **changes: Unpack[SubmissionChanges]) -> None:

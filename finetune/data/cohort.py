@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from inference.anatomy.organs import OPEN_ENDED
-from inference.image.geometry import Array, Geometry, Volume
+from inference.image.geometry import Array, Geometry, Volume, box_between
 from inference.image.mask import Mask
 from inference.image.resample import AIR_HU, resample, resample_upright
 from inference.pipeline import body
@@ -34,6 +34,11 @@ class StoredLabel:
     cut_off: bool
     pseudo: bool
     unknown_z_mm: tuple[tuple[float, float], ...] = ()
+
+    def read(self) -> Mask:
+        """Return it as a mask on the grid of its case's stored CT."""
+        levels = np.load(self.path)
+        return Mask(levels, box_between(self.offset_zyx, self.offset_zyx + levels.shape))
 
 
 @dataclass(frozen=True, eq=False)

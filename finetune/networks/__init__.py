@@ -14,5 +14,5 @@ _WITH_RANGE = {"densenet": DenseNet, "residual-unet": ResidualUNet, "plain-unet"
 def build(design: NetworkDesign) -> nn.Module:
     """Return an untrained network of that design."""
     if design.range_hu is None:
-        return UNet(design.widths, len(design.channels))
+        return UNet(design.widths, len(design.channels), design.branches)
     return _WITH_RANGE[design.network](design.widths, len(design.channels), design.range_hu)

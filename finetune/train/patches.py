@@ -63,8 +63,8 @@ class PatchSampler:
             with_organ = [case for case in cases if name in case.labels]
             if with_organ:
                 self._cases_by_organ.append((name, with_organ))
+        blur_mm = np.maximum(self._spacing_mm, plan.design.resolution_mm or 0)
         # The locator is served a view of the body's grid.
-        blur_mm = self._spacing_mm
         if plan.framing is Framing.LANDMARKS:
             blur_mm = np.full(3, body.SPACING_MM)
         used = {case for _, own in self._cases_by_organ for case in own}

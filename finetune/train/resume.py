@@ -24,6 +24,7 @@ def run_digest_v1(
     seed: int,
     curate: bool,
     parent_digest: str | None,
+    adds_branches: bool = False,
 ) -> str:
     """Return the hash of a run's cases and options. The time budget may change between runs."""
     override_fields = {
@@ -38,7 +39,7 @@ def run_digest_v1(
         record_v1("Names", {"site": dict(names.site)}),
         seed,
         curate,
-        False,  # Version 1 has a place here that no option fills.
+        adds_branches,
         parent_digest,
     ]
     return sha256_v1([list(case_digests), settings])

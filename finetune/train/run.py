@@ -1,9 +1,12 @@
 """`train`: from folders of cases to a scored model folder."""
 
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date
+from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 
 import torch
 
@@ -19,18 +22,30 @@ from finetune.data.selection import CaseSelection, CaseSources
 from finetune.data.typical import typical_organs
 from finetune.progress import Budget, ProgressDisplay
 from finetune.train import pseudo
+from finetune.train.branches import can_take_branches
 from finetune.train.plan import Overrides, TrainingInputs
 from finetune.train.recipes import Recipe, default, pseudo_label, two_step
 from finetune.train.resume import claim_output, designs_digest_v1, run_digest_v1
-from finetune.train.scoring import score_model
+from finetune.train.scoring import LEARNED_DICE, score_model, score_own_cases, some_of_each_organ
+from finetune.train.teach import TRIAL_FOLDER, Teacher
 from finetune.train.trainer import Trainer
 from finetune.train.warm_start import WarmStart
 from inference.errors import Code, Refusal
 from inference.model.device import Device
-from inference.model.manifest import Manifest, Scores, TrainingRecord, write_manifest
+from inference.model.manifest import (
+    FILE_NAME,
+    Manifest,
+    Scores,
+    TrainingRecord,
+    read_manifest,
+    write_manifest,
+)
 from inference.pipeline.model import Model
 
 WORK_FOLDER = "training"
+TRAINING_MINUTES = 60
+# With reading, export and the check, the command then takes five.
+TEACHING_MINUTES = 4
 PLANNERS = {
     Recipe.DEFAULT: default.plan,
     Recipe.TWO_STEP_DENSENET: two_step.plan,
@@ -49,17 +64,33 @@ class TrainingRequest:
     recipe: Recipe | None = None
     overrides: Overrides = field(default_factory=Overrides)
     parent: Path | None = None
-    minutes: float = 60
+    whole: bool = False
+    minutes: float | None = None
     steps: int | None = None
     curate: bool = True
     pseudo_contours: Path | None = None
     device: Device = Device.AUTO
     seed: int = 0
 
+    @cached_property
+    def adds_branches(self) -> bool:
+        """Whether the parent's weights stay as they are, and only new branches are trained."""
+        if self.parent is None or self.whole:
+            return False
+        return can_take_branches(read_manifest(self.parent))
+
+    @property
+    def budget(self) -> Budget:
+        """How long all the networks together may train."""
+        default_minutes = TEACHING_MINUTES if self.adds_branches else TRAINING_MINUTES
+        return Budget((self.minutes or default_minutes) * 60, self.steps)
+
 
 def train(request: TrainingRequest, display: ProgressDisplay) -> Manifest:
     """Train, write and score a model. The same request again goes on from the last checkpoint."""
     device = torch_device(request.device)
+    if request.whole and not request.parent:
+        raise Refusal(Code.INVALID_INPUT, "--whole needs --from.")
     parent = WarmStart(request.parent, request.device) if request.parent else None
     recipe, overrides = _recipe_and_overrides(request, parent)
     selection = request.sources.select(request.seed)
@@ -72,6 +103,7 @@ def train(request: TrainingRequest, display: ProgressDisplay) -> Manifest:
         seed=request.seed,
         curate=request.curate,
         parent_digest=parent.manifest.digest if parent else None,
+        adds_branches=request.adds_branches,
     )
     claim_output(work / "run.txt", digest)
     shutil.rmtree(work / "cases", ignore_errors=True)
@@ -79,12 +111,15 @@ def train(request: TrainingRequest, display: ProgressDisplay) -> Manifest:
         cases = _prepare(selection, work / "cases", display)
         if request.curate:
             cases = curate(cases)
-        if parent:
-            cases = _with_parents_organs(cases, parent, display)
-        manifest = _learn(request, cases, (recipe, overrides), parent, device, display)
+        if parent and request.adds_branches:
+            manifest = _teach(request, cases, parent, device, display)
+        else:
+            manifest = _learn(request, cases, (recipe, overrides), parent, device, display)
+            _check_learned(request, cases, display)
     finally:
         # Patient data must not travel with the model.
         shutil.rmtree(work / "cases", ignore_errors=True)
+        shutil.rmtree(work / TRIAL_FOLDER, ignore_errors=True)
     if selection.scoring:
         manifest = manifest.model_copy(update={"scores": _score(request, selection, display)})
         write_manifest(request.output, manifest)
@@ -103,6 +138,30 @@ def _prepare(
     return cases
 
 
+def _teach(
+    request: TrainingRequest,
+    cases: list[PreparedCase],
+    parent: WarmStart,
+    device: torch.device,
+    display: ProgressDisplay,
+) -> Manifest:
+    earlier = parent.manifest.training
+    training = _training_record(request, Recipe(earlier.recipe), cases, parent, device)
+    # The trunk is still to be served scans as blurred as those that it learned from.
+    training = training.model_copy(update={"resolution_mm": earlier.resolution_mm})
+    teacher = Teacher(
+        parent=parent,
+        output=request.output,
+        work=request.output / WORK_FOLDER,
+        budget=request.budget,
+        rate=request.overrides.learning_rate,
+        device=device,
+        seed=request.seed,
+        display=display,
+    )
+    return teacher.teach(cases, request.name, training)
+
+
 def _learn(
     request: TrainingRequest,
     cases: list[PreparedCase],
@@ -114,7 +173,9 @@ def _learn(
     recipe, overrides = method
     work = request.output / WORK_FOLDER
     threads = torch.get_num_threads() if device.type == "cpu" else None
-    inputs = TrainingInputs(cases, threads, request.minutes, overrides)
+    if parent:
+        cases = _with_parents_organs(cases, parent, display)
+    inputs = TrainingInputs(cases, threads, request.budget.seconds / 60, overrides)
     plan = PLANNERS[recipe](inputs)
     if parent:
         plan = parent.with_own_refiners(plan, cases)
@@ -122,7 +183,7 @@ def _learn(
     trainer = Trainer(
         output=request.output,
         checkpoints=work,
-        budget=Budget(request.minutes * 60, request.steps),
+        budget=request.budget,
         device=device,
         seed=request.seed,
         parent=parent,
@@ -137,22 +198,53 @@ def _learn(
         refiners=trained.refiners,
         edges=parent.manifest.edges if parent else {},
         never_scored=_never_scored(parent, cases),
-        training=TrainingRecord(
-            recipe=recipe,
-            data=request.description,
-            cases=len(cases),
-            resolution_mm=resolution_mm(cases),
-            minutes=request.minutes,
-            device=device.type,
-            finished=date.today(),
-            continued_from=parent.manifest.digest if parent else None,
-            pseudo_contours=pseudo.count(trained.cases),
-        ),
+        training=_training_record(request, recipe, trained.cases, parent, device),
     )
     write_manifest(request.output, manifest)
     if request.pseudo_contours:
         pseudo.export(trained.cases, request.pseudo_contours)
     return manifest
+
+
+def _training_record(
+    request: TrainingRequest,
+    recipe: Recipe,
+    cases: Sequence[PreparedCase],
+    parent: WarmStart | None,
+    device: torch.device,
+) -> TrainingRecord:
+    data, patients = request.description, len({case.patient for case in cases})
+    if parent:
+        data += f"; continued from {parent.manifest.name}: {parent.manifest.training.data}"
+        patients += parent.manifest.training.patients_seen
+    return TrainingRecord(
+        recipe=recipe,
+        data=data,
+        cases=len(cases),
+        patients=patients,
+        resolution_mm=resolution_mm(cases),
+        minutes=request.budget.seconds / 60,
+        device=device.type,
+        finished=date.today(),
+        continued_from=parent.manifest.digest if parent else None,
+        pseudo_contours=pseudo.count(cases),
+    )
+
+
+def _check_learned(
+    request: TrainingRequest, cases: Sequence[PreparedCase], display: ProgressDisplay
+) -> None:
+    """Take back and refuse a model that cannot draw the very cases that it trained on."""
+    sample = display.track(some_of_each_organ(cases), "Trying the new model")
+    results = score_own_cases(Model(request.output, request.device.or_cpu), sample)
+    mean_dice = fmean(results.dice_by_kind().values())
+    if mean_dice < LEARNED_DICE:
+        (request.output / FILE_NAME).unlink()
+        raise Refusal(
+            Code.NO_BETTER,
+            f"The model has learned nothing: its Dice on its own cases is {mean_dice:.2f}. "
+            "Repeat the command with more --minutes, or start --from starter.",
+        )
 
 
 def _never_scored(parent: WarmStart | None, cases: list[PreparedCase]) -> tuple[str, ...]:
@@ -189,7 +281,7 @@ def _with_parents_organs(
         raise Refusal(
             Code.INVALID_INPUT,
             f"No case has {', '.join(sorted(lost))}, and the model finds none in them, so it "
-            "would forget that. Add a case that has it, or omit --from.",
+            "would forget that. Add a case that has it, or omit --whole or --from.",
         )
     return cases
 

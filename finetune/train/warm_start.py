@@ -1,4 +1,4 @@
-"""`--from`: a new run that starts with the networks of a finished model."""
+"""`--from` with `--whole`: a new run that starts with the networks of a finished model."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -24,9 +24,9 @@ class WarmStart:
     """The parent model of a run: its networks are the starting point of the new ones."""
 
     def __init__(self, folder: Path, device: Device) -> None:
-        self._folder = folder
-        self._model = Model(folder, device)
-        self.manifest = self._model.manifest
+        self.folder = folder
+        self.model = Model(folder, device)
+        self.manifest = self.model.manifest
         if not isinstance(self.manifest.segmenter, Stage):
             raise Refusal(
                 Code.INVALID_MODEL, f"{folder} was imported, and cannot be trained on. Omit --from."
@@ -49,7 +49,7 @@ class WarmStart:
         """Add the parent's drawing of the organs `names` to a case."""
         volume = case.scan.read()
         try:
-            masks = self._model.segment(volume).masks
+            masks = self.model.segment(volume).masks
         except Refusal:
             return case
         masks = {name: masks[name] for name in sorted(names & masks.keys())}
@@ -90,7 +90,7 @@ class WarmStart:
         """Write the parent's network for that job, unchanged."""
         stage = next(stage for stage in self.manifest.refiners if stage.design == plan.design)
         for graph in stage.graphs:
-            write_graph(output / graph.file, read_graph(self._folder, graph))
+            write_graph(output / graph.file, read_graph(self.folder, graph))
         return stage
 
     def start_network(self, plan: StagePlan, fold: int) -> tuple[StagePlan, nn.Module]:
@@ -98,9 +98,9 @@ class WarmStart:
         stage = self._stage_for(plan)
         if stage is None:
             return plan, build(plan.design)
-        kept = stage.design.model_dump(include={"widths", "range_hu", "spacing_zyx_mm"})
+        kept = stage.design.model_dump(include={"widths", "range_hu", "spacing_zyx_mm", "branches"})
         design = plan.design.model_copy(update=kept)
-        network = load_network(self._folder, stage, design, fold)
+        network = load_network(self.folder, stage, design, fold)
         nothing_new = set(design.channels) <= set(stage.design.channels)
         rate = plan.rate * (_SHARE_OF_RATE if nothing_new else 1)
         return replace(plan, design=design, rate=rate), network

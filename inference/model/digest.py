@@ -33,6 +33,7 @@ _DESIGN = _plain(
     "overlap",
     "resolution_mm",
     "regions",
+    "branches",
 )
 _STAGE = _plain("kind", "steps") | {"design": _DESIGN, "graphs": _GRAPHS}
 _RESAMPLING = _plain("order", "order_z", "separate_z")

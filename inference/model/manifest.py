@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     ConfigDict,
     Field,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     ValidationError,
@@ -62,6 +63,7 @@ class NetworkDesign(JsonRecord):
     `resolution_mm` (x, y, z) is the sharpness of the scans that this network learned from, where
     it differs from the model's. `regions` lists the organs that a refiner draws together in one
     window, such as those of one orbit; without it, each organ gets a window of its own.
+    `branches` counts the further decoders that have been added to a "unet" to teach it organs.
     """
 
     network: Literal["unet", "densenet", "residual-unet", "plain-unet"]
@@ -73,6 +75,7 @@ class NetworkDesign(JsonRecord):
     overlap: float = Field(default=0.2, ge=0, lt=1)
     resolution_mm: Vector | None = _added_later(None)
     regions: tuple[tuple[PlainName, ...], ...] = _added_later(())
+    branches: NonNegativeInt = _added_later(0)
 
     @model_validator(mode="after")
     def _regions_hold_each_organ_once(self) -> Self:
@@ -184,6 +187,7 @@ class TrainingRecord(JsonRecord):
     """What a model learned from.
 
     `pseudo_contours` counts, per organ, the cases where a network drew it and no person did.
+    `cases` are those of its last training, and `patients` those of every training that made it.
     """
 
     recipe: str
@@ -195,6 +199,12 @@ class TrainingRecord(JsonRecord):
     finished: date
     continued_from: str | None = None
     pseudo_contours: dict[str, int] = Field(default_factory=dict)
+    patients: PositiveInt | None = _added_later(None)
+
+    @property
+    def patients_seen(self) -> int:
+        """How many patients it has seen. Where that was not recorded, each case counts as one."""
+        return self.patients or self.cases
 
 
 class Scores(JsonRecord):

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from finetune.data.cohort import prepare_case
+from tests.finetune import department
 from tests.finetune.phantom import FEW, phantom
 
 
@@ -23,3 +24,9 @@ def make_case(tmp_path):
         )
 
     return make
+
+
+@pytest.fixture(scope="package")
+def unet_model(tmp_path_factory, _one_thread):
+    """A small trained model of the toy's four balls, which can be taught."""
+    return department.unet_model(tmp_path_factory.mktemp("unet") / "base")

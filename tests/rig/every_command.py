@@ -110,13 +110,17 @@ def use_files(toy, hook):
     run("evaluate", "by-hand", "by-model", "--output", "scores")
     run("commission", "cases", "--model", toy, "--no-pairs")
     own = {"app": finetune_cli.app}
-    run("train", "by-hand", "--output", "trained", "--steps", 2, "--minutes", 1, **own)
     results = write_results(Path("Dataset001/results"), plans(), dataset(["Larynx"]), 2)
     options = ["--orientation", "LPS", "--no-self-test"]
     run("import-nnunet", results, *options, "--output", "imported", **own)
     run("models list", **own)
-    # The server has no archive to give, and the toy model passes no gate.
+    run("learning list", **own)
+    # Two steps teach nothing, the server has no archive to give, and the toy model passes no gate.
     for command, *arguments in (
+        ("train", "by-hand", "--output", "trained", "--steps", 2, "--minutes", 1),
+        ("learning show", 1),
+        ("learning accept", 1),
+        ("learning undo",),
         ("import-totalsegmentator", "--url", hook.url, "--output", "fetched"),
         ("models add", "cads", "--url", hook.url),
         ("adapt", "cases", "--model", toy, "--method", "registration", "--output", "own"),

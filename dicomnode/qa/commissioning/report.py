@@ -26,6 +26,7 @@ from dicomnode.qa.evaluation.plots import box_plot
 from dicomnode.qa.evaluation.scoring import Score, title_of
 from dicomnode.qa.evaluation.summary import organ_rows
 from dicomnode.rules.apply_template import describe_recipe
+from dicomnode.store.candidates import Candidate
 from inference.anatomy.findings import Problem
 from inference.anatomy.organs import BODY
 from inference.errors import Code, Refusal
@@ -45,8 +46,8 @@ def check_writable(path: Path) -> None:
         raise Refusal(Code.INVALID_INPUT, reason)
 
 
-def write(result: CommissioningResult, path: Path) -> None:
-    """Write the report, readable only by this user."""
+def write(result: CommissioningResult, path: Path, candidate: Candidate | None = None) -> None:
+    """Write the report, readable only by this user. `candidate` is given if the node trained it."""
     templates = Environment(
         loader=PackageLoader("dicomnode.qa.commissioning", "."),
         autoescape=True,
@@ -55,7 +56,7 @@ def write(result: CommissioningResult, path: Path) -> None:
         lstrip_blocks=True,
     )
     templates.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    page = templates.get_template("report.html").render(_contents(result))
+    page = templates.get_template("report.html").render(_contents(result), candidate=candidate)
     path.touch(mode=0o600)
     # A folder's name need not be valid text.
     path.write_text(page, encoding="utf-8", errors="replace")

@@ -158,6 +158,7 @@ def test_each_network_of_an_ensemble_leaves_out_other_patients(tmp_path, monkeyp
     seen, sampler = [], trainer.PatchSampler
     monkeypatch.setattr(trainer, "PatchSampler", lambda *a: seen.append(a[0]) or sampler(*a))
     options = ("--recipe", "pseudo-label", "--ensemble", "--spacing-mm", 6, "--width", 2)
+    monkeypatch.setattr("finetune.train.run._check_learned", lambda *_: None)
     train(tmp_path / "data", "--output", tmp_path / "model", "--steps", 5, *options)
     everyone, *folds = ({case.name for case in cases} for cases in seen)
     assert [everyone - fold for fold in folds] == [{"c0"}, {"c1", "c2"}]
@@ -170,11 +171,18 @@ def test_a_continued_model_learns_a_new_organ_and_keeps_those_that_no_new_case_h
     for seed in (5, 6):
         write_case(tmp_path / "new" / f"p{seed}", seed, ["Larynx"])
     options = ("--from", model, "--validation", model.parent / "test", "--steps", 100)
+    options += ("--whole",)
     train(tmp_path / "new", "--output", tmp_path / "model", *options)
     assert_learned(tmp_path / "model", [*THREE, "Larynx"])
     training = read_manifest(tmp_path / "model").training
     assert training.continued_from == read_manifest(model).digest
     assert training.pseudo_contours == dict.fromkeys(THREE, 2)
+
+
+def test_a_model_that_has_learned_nothing_is_refused(archive, tmp_path):
+    with pytest.raises(Refusal, match="learned nothing"):
+        train(archive / "train", "--output", tmp_path, "--steps", 2, "--width", 2)
+    assert not (tmp_path / "manifest.json").exists()
 
 
 def test_memory_does_not_grow_with_the_number_of_cases(tmp_path, monkeypatch):
@@ -220,6 +228,7 @@ def test_the_report_alone_uses_the_sites_names_and_trains_nothing(archive, tmp_p
     [
         (["--validation", "{archive}/train/p0"], "Score on other patients"),
         (["--validation", "{archive}/test", "--hold-out", "0.3"], "either"),
+        (["--whole"], "needs --from"),
         (["--ensemble"], "Only pseudo-label"),
         (["--ensemble", "--recipe", "pseudo-label"], "needs 5 patients"),
         (["--from", "{model}", "--recipe", "pseudo-label"], "keeps the model's recipe"),
