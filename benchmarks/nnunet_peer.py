@@ -10,6 +10,7 @@ import json
 import os
 import shutil
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -29,9 +30,14 @@ Contours = tuple[Geometry, dict[str, Mask]]
 
 
 def run(
-    train: Path, validation: Path, work: Path, minutes: float = 60.0, memory_gb: float = 0.2
+    train: Path,
+    validation: Path,
+    work: Path,
+    minutes: float = 60.0,
+    memory_gb: float = 0.2,
+    cpu_time: bool = False,
 ) -> None:
-    """Each step is skipped if WORK already holds its result."""
+    """Each step is skipped if WORK already holds its result. `cpu_time` counts its minutes so."""
     for name in ("raw", "preprocessed", "results"):
         os.environ[f"nnUNet_{name}"] = str(work.resolve() / name)
     os.environ.update(nnUNet_n_proc_DA="1", OMP_NUM_THREADS="1")
@@ -46,7 +52,8 @@ def run(
         planning.preprocess_dataset(DATASET_ID, "nnUNetPlans", [CONFIGURATION], [1])
         (work / "prepared").touch()
     if not (work / "time.json").exists():
-        spent = _train(work / "preprocessed" / DATASET, minutes * 60)
+        clock = time.process_time if cpu_time else time.monotonic
+        spent = _train(work / "preprocessed" / DATASET, minutes * 60, clock)
         (work / "time.json").write_text(json.dumps(spent))
     (model,) = (work / "results" / DATASET).iterdir()
     if not (work / "predictions").exists():
@@ -111,7 +118,7 @@ def _trainer_class() -> Any:
     return nnUNetTrainerNoMirroring.nnUNetTrainerNoMirroring
 
 
-def _train(preprocessed: Path, budget_s: float) -> dict[str, float]:
+def _train(preprocessed: Path, budget_s: float, clock: Callable[[], float]) -> dict[str, float]:
     """nnU-Net's training step in a loop that the clock schedules, with no validation pauses."""
     import torch
 
@@ -132,9 +139,9 @@ def _train(preprocessed: Path, budget_s: float) -> dict[str, float]:
     if torch.cpu.get_capabilities().get("avx512_bf16"):
         forward = torch.autocast("cpu", torch.bfloat16)(trainer.network.forward)
         trainer.network.forward = lambda data: [head.float() for head in forward(data)]
-    started, cpu_started = time.monotonic(), time.process_time()
+    started, cpu_started = clock(), time.process_time()
     losses: list[Any] = []
-    while (elapsed_s := time.monotonic() - started) < budget_s:
+    while (elapsed_s := clock() - started) < budget_s:
         trainer.lr_scheduler.step(trainer.num_epochs * elapsed_s / budget_s)
         losses.append(trainer.train_step(next(trainer.dataloader_train))["loss"])
         if len(losses) % 50 == 0:
