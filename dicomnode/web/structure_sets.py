@@ -10,7 +10,7 @@ from dicomnode.dicom.ct.pixels import read_volume
 from dicomnode.dicom.ct.stack import Stack
 from dicomnode.dicom.files import get_text, read_dataset, refusing_damage
 from dicomnode.dicom.output_rois import DERIVED
-from dicomnode.dicom.rtstruct.fill import fill
+from dicomnode.dicom.rtstruct.fill import fill_roi, usual_plane_step
 from dicomnode.dicom.rtstruct.read import Roi, read_structure_set
 from dicomnode.dicom.rtstruct.style import default_colour
 from dicomnode.rules.roi_matching import RoiMatch, match_rois
@@ -108,10 +108,12 @@ def read_scene(spool: Spool, series_id: int, choice: StructureSetChoice, names: 
     structures = []
     drawn = []
     empty = []
-    for match in _rois_by_group(stack, choice.path, names) if choice.path else ():
+    matches = _rois_by_group(stack, choice.path, names) if choice.path else []
+    step = usual_plane_step([match.roi for match in matches], geometry)
+    for match in matches:
         roi, group = match.roi, group_of(match)
         remark = _own_remark(roi, choice.result)
-        mask = fill(roi.contours_mm, geometry)
+        mask = fill_roi(roi, geometry, step)
         if mask:
             colour = roi.colour or default_colour(roi.name)
             structures.append(SceneStructure(roi.name, colour, mask, roi.contours_mm, group))

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dicomnode.dicom.output_rois import DERIVED
-from dicomnode.dicom.rtstruct.fill import fill
+from dicomnode.dicom.rtstruct.fill import fill_roi
 from dicomnode.dicom.rtstruct.read import Roi, read_structure_set
 from dicomnode.dicom.rtstruct.style import TARGET_TYPES
 from dicomnode.qa.evaluation.metrics import measure
@@ -54,10 +54,10 @@ def measure_edits(
     """
     for organ in sorted({*sent, *missed}):
         ours = sent.get(organ)
-        drawn = fill(ours.contours_mm, geometry) if ours else None
+        drawn = fill_roi(ours, geometry) if ours else None
         measured = []
         for theirs in _counterparts(organ, ours, signed):
-            final = fill(theirs.contours_mm, geometry)
+            final = fill_roi(theirs, geometry)
             if final:
                 measured.append(_figures(final, drawn, geometry, tolerance_mm))
         if measured:

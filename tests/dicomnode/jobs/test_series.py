@@ -26,6 +26,19 @@ def states(node, ct):
     return entry["state"], {one["destination"]: one["state"] for one in entry["results"]}
 
 
+def test_a_screenshot_in_the_series_is_neither_an_obstacle_nor_referenced(node):
+    ct = toy_ct()
+    screenshot = copy.deepcopy(ct[0])
+    screenshot.SOPInstanceUID, screenshot.ImageType = (
+        "1.2.3",
+        ["DERIVED", "SECONDARY", "SCREEN SAVE"],
+    )
+    del screenshot.ImagePositionPatient, screenshot.ImageOrientationPatient
+    (frame,) = node.answer([*ct, screenshot]).ReferencedFrameOfReferenceSequence
+    images = frame.RTReferencedStudySequence[0].RTReferencedSeriesSequence[0].ContourImageSequence
+    assert {one.ReferencedSOPInstanceUID for one in images} == {one.SOPInstanceUID for one in ct}
+
+
 @pytest.mark.parametrize(
     "change",
     [{"PatientName": "SECRET^NAME^^"}, {"IssuerOfPatientID": "HOSPITAL", "PatientSex": "F"}],
