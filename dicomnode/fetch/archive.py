@@ -126,7 +126,7 @@ class Archive:
         keys["StudyInstanceUID"] = study.uid
         matches = self._retrying(lambda: list(self._client.find("SERIES", keys)))
         listed = [_series(study, match) for match in matches]
-        return list({series.uid: series for series in listed if series.uid}.values())
+        return [series for series in listed if series.uid]
 
     def retrieve(self, series: Series, folder: Path) -> None:
         """Make a folder that holds all of a series."""

@@ -19,6 +19,7 @@ from dicomnode.rules.sign_off import ApprovalRecord, CtScan, SignOffDecision
 from dicomnode.store.fetch_inbox import INSTANCE_FILES, instance_file_name
 from inference.durable import write_durably
 from inference.errors import Refusal
+from inference.hashing import sha256_v1
 
 
 def fetch_patient(
@@ -72,20 +73,19 @@ class _PatientFetch:
 
     def _choose_cases(self) -> list[SignOffDecision]:
         studies = self._find_studies()
-        series = []
-        for study in studies:
-            if not contradicts(self._listed, study.patient):
-                series += self._archive.series_of(study)
+        series = self._find_series(studies)
         self._cts = [one for one in series if one.modality == "CT"]
         if self._cts and not any(self._request.covers(ct.study.date) for ct in self._cts):
             raise NotFetched(Status.NO_CT, "No CT is in the range of dates.")
 
-        self._retrieve_rt_files(series, "RTSTRUCT")
+        for one in series:
+            if one.modality == "RTSTRUCT":
+                self._retrieve_rt_files(one)
         structure_sets = [file.record for file in self._rt_files.values()]
         if not structure_sets:
             raise NotFetched(Status.NO_STRUCTURE_SET, "The archive has no usable structure set.")
         if any(record.approval != "APPROVED" for record in structure_sets):
-            self._retrieve_rt_files(series, "RTPLAN")
+            self._retrieve_plans(series)
 
         # The files have the last word, because a query may not return the issuer.
         identities = [file.record.patient for file in self._rt_files.values()]
@@ -98,14 +98,16 @@ class _PatientFetch:
         scans = self._scans([record for record in records if record.plan_of is None])
         decisions = choose_structure_sets(records, scans, self._request.include_unapproved)
         self._note_withdrawn(set(scans) - {decision.scan for decision in decisions})
-        decisions = [one for one in decisions if self._is_in_range(one)]
         if not decisions:
             raise NotFetched(
                 Status.NOT_APPROVED,
                 "No structure set is approved, by itself or by a plan. "
                 "--include-unapproved takes the latest that is not rejected.",
             )
-        return decisions
+        in_range = [one for one in decisions if self._is_in_range(one)]
+        if not in_range:
+            raise NotFetched(Status.NO_CT, "No CT with approved contours is in the range of dates.")
+        return in_range
 
     def _find_studies(self) -> list[Study]:
         similar = self._archive.studies_of(self._listed.id)
@@ -123,27 +125,44 @@ class _PatientFetch:
             own_identities(self._listed, identities)
         return studies
 
+    def _find_series(self, studies: Sequence[Study]) -> list[Series]:
+        by_uid = {}
+        for study in studies:
+            if not contradicts(self._listed, study.patient):
+                for series in self._archive.series_of(study):
+                    by_uid[series.uid] = series
+        return list(by_uid.values())
+
     def _comparable_identities(self, studies: Sequence[Study]) -> list[Patient]:
         """Leave out those that lack the issuer by which the list tells people apart."""
         return [one.patient for one in studies if one.patient.issuer or not self._listed.issuer]
 
-    def _retrieve_rt_files(self, series: Sequence[Series], modality: str) -> None:
-        for place, one in enumerate(series):
-            if one.modality != modality:
-                continue
-            folder = self._workspace / f"rt-{place}"
-            self._archive.retrieve(one, folder)
-            for path in sorted(folder.iterdir()):
-                number = len(self._rt_files)
+    def _retrieve_plans(self, series: Sequence[Series]) -> None:
+        """Go on without a plan that does not come, such as one of a vendor's private class."""
+        for one in series:
+            if one.modality == "RTPLAN":
                 try:
-                    file = read_rt_file(number, path)
-                except Refusal as refusal:
-                    self._remarks.append(f"An {modality} cannot be read ({refusal.code}).")
-                    continue
-                if file.is_draft:
-                    self._remarks.append("dicomnode's own unapproved contours are never taken.")
-                else:
-                    self._rt_files[number] = file
+                    self._retrieve_rt_files(one)
+                except NotFetched as problem:
+                    reason = (
+                        f"A plan, which may approve other contours, is missing. {problem.reason}"
+                    )
+                    self._problems.append(NotFetched(problem.status, reason))
+
+    def _retrieve_rt_files(self, series: Series) -> None:
+        folder = self._workspace / f"rt-{sha256_v1(series.uid)}"
+        self._archive.retrieve(series, folder)
+        for path in sorted(folder.iterdir()):
+            number = len(self._rt_files)
+            try:
+                file = read_rt_file(number, path)
+            except Refusal as refusal:
+                self._remarks.append(f"An {series.modality} cannot be read ({refusal.code}).")
+                continue
+            if file.is_draft:
+                self._remarks.append("dicomnode's own unapproved contours are never taken.")
+            else:
+                self._rt_files[number] = file
 
     def _scans(self, structure_sets: Sequence[ApprovalRecord]) -> list[CtScan]:
         """Describe the CTs that the structure sets may be drawn on, without retrieving them."""

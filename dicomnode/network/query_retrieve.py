@@ -25,7 +25,12 @@ from dicomnode.store.fetch_inbox import instance_file_name
 FIND = uid.UID("1.2.840.10008.5.1.4.1.2.2.1")
 MOVE = uid.UID("1.2.840.10008.5.1.4.1.2.2.2")
 GET = uid.UID("1.2.840.10008.5.1.4.1.2.2.3")
-GET_CLASSES = (*CT_CLASSES, uid.RTStructureSetStorage, uid.RTPlanStorage, uid.RTIonPlanStorage)
+GET_CLASSES = (
+    *CT_CLASSES,
+    *(uid.RTStructureSetStorage, uid.RTPlanStorage, uid.RTIonPlanStorage),
+    # Some scanners put their dose report into the CT's series.
+    *(uid.SecondaryCaptureImageStorage, uid.XRayRadiationDoseSRStorage),
+)
 MOVE_DESTINATION_UNKNOWN = 0xA801
 
 # DICOM keywords and their values. In a query, an empty value asks for the archive's.
@@ -55,12 +60,17 @@ class QueryRetrieveClient:
         return any(context.abstract_syntax == sop_class for context in contexts)
 
     def find(self, level: str, keys: Keys) -> Iterator[Dataset]:
-        """Yield each match. The caller must take them all."""
+        """Yield each match. If one of them cannot be read, the query fails at its end."""
+        failure: PeerFailure | None = None
         for response, match in self._request("send_c_find", _identifier(level, keys), FIND):
             if match is not None:
                 yield match
+            elif code_to_category(response.Status) == STATUS_PENDING:
+                failure = PeerFailure("answered C-FIND with a match that cannot be read")
             elif response.Status != DimseStatus.SUCCESS:
-                raise FailureStatus("C-FIND", response)
+                failure = FailureStatus("C-FIND", response)
+        if failure:
+            raise failure
 
     def move(self, level: str, keys: Keys, progress: Callable[[], object]) -> int:
         """Have the archive send instances to the node's AE title, and return how many it sent.

@@ -128,15 +128,16 @@ class ScriptedArchive:
     """Holds datasets. It matches loosely, and its C-STOREs do not name the node's C-MOVE.
 
     `before_sending` is called with each instance and the association that asked for it.
-    `answers_first` makes it answer a C-MOVE before it sends anything.
+    `answers_first` makes it answer a C-MOVE before it sends anything, and without
+    `reports_progress` it sends no pending response.
     """
 
-    def __init__(self, datasets, node_port, services=(FIND, MOVE, GET), tls=None):
+    def __init__(self, datasets, node_port, services=(FIND, MOVE, GET)):
         self.datasets, self.node_port, self.port = list(datasets), node_port, free_port()
-        self.services, self.tls = services, tls
+        self.services = services
         self.before_sending = lambda dataset, association: None
         self.answers_first, self.most_answers = False, None
-        self.sent, self.queries = [], []
+        self.reports_progress, self.sent = True, []
 
     def __enter__(self):
         self._entity = new_application_entity("ARCHIVE", PATIENCE_S)
@@ -147,7 +148,7 @@ class ScriptedArchive:
             self._entity.add_requested_context(sop_class)
         handlers = [(evt.EVT_CONN_OPEN, tune_connection), (evt.EVT_C_FIND, self._find)]
         handlers += [(evt.EVT_C_MOVE, self._move), (evt.EVT_C_GET, self._send)]
-        self._entity.start_server((HOST, self.port), False, self.tls, evt_handlers=handlers)
+        self._entity.start_server((HOST, self.port), False, evt_handlers=handlers)
         return self
 
     def __exit__(self, *_):
@@ -175,7 +176,6 @@ class ScriptedArchive:
 
     def _find(self, event):
         query = event.identifier
-        self.queries.append(query)
         level = query.QueryRetrieveLevel
         key = {"STUDY": "Study", "SERIES": "Series", "IMAGE": "SOP"}[level] + "InstanceUID"
         groups = {}
@@ -195,6 +195,12 @@ class ScriptedArchive:
         if self.node_port is None:
             yield None, None
             return
+        if not self.reports_progress:
+            send = event.assoc.dimse.send_msg
+            event.assoc.dimse.send_msg = lambda response, context_id: (
+                (response.Status == 0xFF00 and "MOVE" in response.msg_type)
+                or send(response, context_id)
+            )
         options = {"evt_handlers": [(evt.EVT_CONN_OPEN, tune_connection)]}
         yield HOST, self.node_port, options
         if self.answers_first:

@@ -19,7 +19,14 @@ from inference.errors import Refusal
 from tests.rig.fetching import fetch, statuses, uids_in, uids_of
 from tests.rig.jobs import DirectNode
 from tests.rig.node import HOST, Node, eventually
-from tests.rig.query_retrieve import ScriptedArchive, approved_case, peer_table, small_ct
+from tests.rig.query_retrieve import (
+    ScriptedArchive,
+    approved_case,
+    contours_of,
+    peer_table,
+    plan_of,
+    small_ct,
+)
 
 
 @pytest.fixture
@@ -182,3 +189,20 @@ def test_what_comes_after_a_killed_fetch_is_refused_and_is_no_work(archive, node
     for title, message_id in ("TPS", FETCH_MESSAGE_ID), ("DICOMNODE", 1):
         archive.push(small_ct("R"), originator_aet=title, originator_id=message_id)
     assert len(node.status()["series"]) == 2
+
+
+def test_a_plan_that_cannot_be_sent_costs_no_approved_case(archive, node, case, out):
+    draft = contours_of(case[:-1], "UNAPPROVED")
+    archive.datasets += [draft, plan := plan_of(draft)]
+    plan.SOPClassUID = "1.2.246.352.70.1.70"
+    (outcome,) = fetch(node, out, "P")
+    assert outcome.status == "failed" and "A plan" in outcome.remarks
+    assert uids_in(out) == uids_of(case)
+
+
+def test_a_silent_c_move_is_awaited_while_its_images_arrive(archive, node, case, out):
+    node.path.write_text(node.path.read_text().replace("quiet_s = 2", "network_timeout_s = 1.5"))
+    archive.reports_progress = False
+    archive.before_sending = lambda one, _: time.sleep(0.5 if one.Modality == "CT" else 0)
+    fetch(node, out, "P", method=Method.MOVE)
+    assert uids_in(out) == uids_of(case) == uids_of(archive.sent)
