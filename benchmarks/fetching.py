@@ -1,4 +1,4 @@
-"""Fetching patients from Orthanc and dcmqrscp, beside dcmtk's movescu. The two take turns.
+"""Fetching patients from Orthanc and dcmqrscp, beside dcmtk's movescu. They take turns.
 
 Each patient is a copy of the CT and its structure set, under new UIDs and marked as approved.
 """
@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
@@ -16,7 +17,7 @@ from pydicom import dcmread, uid
 
 from benchmarks.timing import Row
 from tests.rig.node import HOST, Node, free_port
-from tests.rig.query_retrieve import NO_DELAY, dcmqrscp, item, load, orthanc, peer_table
+from tests.rig.query_retrieve import NO_DELAY, dcmqrscp, item, load, orthanc, peer_table, running
 
 FEW, MANY = 10, 100
 
@@ -54,17 +55,19 @@ def add_patients(ct: Path, rtstruct: Path, numbers: range, port: int, work: Path
 
 
 def compare(archive: str, count: int, node: Node, port: int, work: Path, turns: int) -> Row:
-    theirs_s, alone_s, beside_s, peaks_mb = [], [], [], []
+    peers_s = defaultdict(list)
+    alone_s, beside_s, peaks_mb = [], [], []
     for _ in range(turns):
-        theirs_s.append(movescu(count, node, port, work))
+        peers_s["movescu"].append(movescu(count, node, port, work, with_storescp=False))
+        peers_s["movescu and storescp"].append(movescu(count, node, port, work, with_storescp=True))
         time_s, peak_mb = fetch(count, node, work)
         alone_s.append(time_s)
         peaks_mb.append(peak_mb)
         with node:
             beside_s.append(fetch(count, node, work)[0])
+    medians_s = {name: median(times_s) for name, times_s in peers_s.items()}
     note = f"with the node stopped {median(alone_s):.1f} s, in {max(peaks_mb):.0f} MB"
-    work_done = f"Fetching {count} patients from {archive}"
-    return Row(work_done, median(beside_s), {"movescu": median(theirs_s)}, note)
+    return Row(f"Fetching {count} patients from {archive}", median(beside_s), medians_s, note)
 
 
 def fetch(count: int, node: Node, work: Path) -> tuple[float, float]:
@@ -75,21 +78,29 @@ def fetch(count: int, node: Node, work: Path) -> tuple[float, float]:
     return _run(command, count, work / "out")
 
 
-def movescu(count: int, node: Node, port: int, work: Path) -> float:
-    """At its best: one association, no query, no Nagle delay, large PDUs and files as they come."""
+def movescu(count: int, node: Node, port: int, work: Path, with_storescp: bool) -> float:
+    """At its best: one association, no query, no Nagle delay, large PDUs and files as they come.
+
+    When movescu itself receives, it sleeps for a second or two at each request.
+    """
     queries = []
     for number in range(count):
         queries.append(work / f"query-{number}.dcm")
         query = item(QueryRetrieveLevel="PATIENT", PatientID=_patient_id(number))
         query.save_as(queries[-1], implicit_vr=True)
-    command = ["/usr/bin/movescu", "-P", "-aet", "DICOMNODE", "-aec", "ARCHIVE", "+B"]
-    command += ["--max-pdu", "131072", "--port", str(node.port), HOST, str(port), *queries]
-    return _run(command, count, work / "out")[0]
+    command = ["/usr/bin/movescu", "-P", "-aet", "DICOMNODE", "-aec", "ARCHIVE"]
+    command += [HOST, str(port), *queries]
+    receiving = ["+B", "--max-pdu", "131072"]
+    (output := work / "out").mkdir()
+    if not with_storescp:
+        return _run([*command, *receiving, "--port", str(node.port)], count, output)[0]
+    with running(["/usr/bin/storescp", *receiving, "-od", output, str(node.port)], node.port):
+        return _run([*command, "-aem", "DICOMNODE"], count, output)[0]
 
 
 def _run(command: list[str | Path], count: int, output: Path) -> tuple[float, float]:
     """Time a command until its files are on disk."""
-    output.mkdir()
+    output.mkdir(exist_ok=True)
     os.sync()
     start = time.perf_counter()
     process = subprocess.Popen(

@@ -35,7 +35,9 @@ class RtFile:
 
 def read_rt_file(number: int, path: Path) -> RtFile:
     """Read a structure set or plan, or refuse a file that is damaged or neither."""
-    record = read_approval_record(number, path, direct=False, own_results=lambda _: ())
+    record = read_approval_record(
+        number, path, direct=False, own_results=lambda _: (), contours=False
+    )
     with refusing_damage(path):
         start = read_dataset(path, last_tag=_REFERENCED_FRAMES)
         is_own = start.SOPClassUID == uid.RTStructureSetStorage and (

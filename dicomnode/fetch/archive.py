@@ -237,7 +237,7 @@ class Archive:
         self._destination.wait_until_listening()
         arriving = inbox.expect(series_uid, claim=self._needs_claims)
         try:
-            sent = self._client.move(level, keys, progress=lambda: _count_files(arriving))
+            sent = self._client.move(level, keys, progress=lambda: arriving.stat().st_mtime_ns)
             self._await_files(arriving, max(count, sent))
             _check_count(arriving, max(count, sent))
         except BaseException as error:

@@ -22,9 +22,17 @@ PLAN_CLASSES = (uid.RTPlanStorage, uid.RTIonPlanStorage)
 
 
 def read_approval_record(
-    number: int, path: Path, direct: bool, own_results: Callable[[str], Iterable[Path]]
+    number: int,
+    path: Path,
+    direct: bool,
+    own_results: Callable[[str], Iterable[Path]],
+    *,
+    contours: bool = True,
 ) -> ApprovalRecord:
-    """Read a submission. `own_results` gives the node's own structure sets for a patient ID."""
+    """Read a submission. `own_results` gives the node's own structure sets for a patient ID.
+
+    Without `contours`, damage in them goes unnoticed.
+    """
     with refusing_damage(path):
         dataset = read_dataset(path)
         record = ApprovalRecord(
@@ -40,7 +48,7 @@ def read_approval_record(
             )
         written = get_date_time(dataset, "StructureSet")
         reviewed = get_date_time(dataset, "Review")
-    structure_set = read_structure_set(path)
+    structure_set = read_structure_set(path, contours=contours)
     return replace(
         record,
         direct=direct and not _is_echo(structure_set, own_results(record.patient.id)),

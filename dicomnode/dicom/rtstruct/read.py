@@ -86,15 +86,18 @@ class _Drawing:
     skipped_types: set[str] = field(default_factory=set)
 
 
-def read_structure_set(path: Path) -> StructureSet:
-    """Read an RT Structure Set, or refuse a file that is none or is damaged."""
+def read_structure_set(path: Path, *, contours: bool = True) -> StructureSet:
+    """Read an RT Structure Set, or refuse a file that is none or is damaged.
+
+    Without `contours` it takes a tenth of the time, and every ROI is empty.
+    """
     with refusing_damage(path):
         dataset = read_dataset(path)
         if dataset.get("SOPClassUID") != uid.RTStructureSetStorage:
             raise Refusal(Code.INVALID_INPUT, f"{path} is not an RT Structure Set.")
         _check_complete(dataset, path)
         listed = _listed_rois(dataset)
-        drawings = _read_drawings(dataset, listed)
+        drawings = _read_drawings(dataset, listed) if contours else {}
         _check_numbers(listed, drawings, path)
         unlisted = [n for n, one in drawings.items() if one.contours_mm and n not in listed]
         return StructureSet(
