@@ -1,8 +1,10 @@
+import random
 import time
 
 import pytest
 
 from benchmarks.web import simulated_series
+from dicomnode.config import NodeSettings
 from dicomnode.dicom.patient import Patient
 from dicomnode.store import database, series, tables
 from dicomnode.store.listing import series_page
@@ -43,6 +45,21 @@ def test_pages_show_every_series_once_and_the_last_received_first(connection):
         pages.append(series_page(connection, None, "", **pages[-1].older))
     assert [row.id for page in pages for row in page.rows] == [1, *range(120, 1, -1)]
     assert [row.id for row in series_page(connection, "held", "").rows] == [7]
+
+
+def test_postgresql_pages_and_searches_alike_and_indexes_the_longest_names(postgresql, tmp_path):
+    engine = database.open_database(NodeSettings(data_dir=tmp_path, database_url=postgresql.url))
+    database.migrate(engine)
+    # Rare letters of four bytes each, which do not compress.
+    name = "".join(map(chr, random.Random(0).sample(range(0x20000, 0x2A000), 900)))
+    with engine.begin() as connection:
+        connection.execute(tables.series.insert(), list(simulated_series(60)))
+        series.update(connection, 7, patient_id=name[300:600], description=name[600:])
+        name_series_7(connection, name[:300])
+        older = series_page(connection, None, "", **series_page(connection, None, "").older)
+        assert [row.id for row in older.rows] == list(range(10, 0, -1))
+        assert found(connection, name[:2]) == [7]
+    engine.dispose()
 
 
 def test_a_search_needs_every_word_and_has_no_wildcards(connection):
