@@ -6,14 +6,16 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import torch
 from onnx import numpy_helper
 from onnxscript.optimizer import remove_unused_nodes
 from torch import nn
 
 from finetune.networks import build
+from inference.model.device import Device
 from inference.model.manifest import Graph, NetworkDesign, Stage, read_graph, write_graph
+from inference.onnx.networks import open_network
+from inference.onnx.sessions import to_device
 
 
 def export(network: nn.Module, window_zyx: tuple[int, ...], path: Path) -> Graph:
@@ -51,8 +53,10 @@ def export(network: nn.Module, window_zyx: tuple[int, ...], path: Path) -> Graph
     graph = model.SerializeToString()
     with torch.no_grad():
         expected = network(hu).numpy()
-    session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
-    np.testing.assert_allclose(session.run(None, {"hu": hu.numpy()})[0], expected, 1e-2, 1e-2)
+    served = open_network(graph, Device.CPU_FLOAT32)(to_device(hu.numpy(), Device.CPU)).numpy()
+    # Slice by slice, because the comparison makes several copies of what it is given.
+    for ours, theirs in zip(served[0], np.moveaxis(expected[0], 0, -1), strict=True):
+        np.testing.assert_allclose(ours, theirs, 1e-2, 1e-2)
     return write_graph(path, graph)
 
 

@@ -1,5 +1,7 @@
 """Linear resampling between any two grids, without aliasing."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage
@@ -25,41 +27,38 @@ def resample(
     the target's spacing when going to a coarser grid.
     """
     box = box or target.whole
-    blur_zyx_mm = _along_axes(blur_mm, source)
-    parallel = _parallel_indices(source, target, box)
-    if parallel is None:
-        return _oblique(values, source, target, box, blur_zyx_mm, fill)
-    indices, source_axes = parallel
-    result = _separable(values, source, indices, blur_zyx_mm, fill)
-    return np.ascontiguousarray(result.transpose(source_axes))
+    separable = as_separable(values, source, target, box, blur_mm)
+    if separable is None:
+        return _oblique(values, source, target, box, _along_axes(blur_mm, source), fill)
+    return separable.apply(fill)
 
 
-def axis_matrices(
-    source: Geometry, target: Geometry, blur_mm: ArrayLike
-) -> tuple[list[Array], Array] | None:
-    """Return the (output, input) matrix of each axis, and the target's voxels inside `source`.
+@dataclass(frozen=True, eq=False)
+class Separable:
+    """A resampling by one (output, input) matrix per axis, however uneven the slices.
 
-    Returns None unless each axis of the one grid is parallel to the same axis of the other.
+    `outside` marks, along each axis, the outputs that lie beyond `values`.
     """
-    parallel = _parallel_indices(source, target, target.whole)
-    if parallel is None or parallel[1] != [0, 1, 2]:
-        return None
-    indices = parallel[0]
-    z, y, x = (~outside for outside in map(_outside, indices, source.shape_zyx))
-    matrices = list(map(_weights, indices, source.axes_mm, _along_axes(blur_mm, source)))
-    return matrices, z[:, None, None] & (y[:, None] & x)
+
+    values: Array
+    matrices: list[Array]
+    outside: list[Array]
+
+    def apply(self, fill: float) -> Array:
+        """Return the resampled values, as float32."""
+        result = apply_matrices(self.values, list(map(BandedMatrix, self.matrices)))
+        for axis, outside in enumerate(self.outside):
+            np.moveaxis(result, axis, 0)[outside] = fill
+        return result
 
 
-def _along_axes(blur_mm: ArrayLike, grid: Geometry) -> Array:
-    return np.broadcast_to(blur_mm, 3)[np.abs(grid.directions).argmax(1)]
+def as_separable(
+    values: Array, source: Geometry, target: Geometry, box: Box, blur_mm: ArrayLike
+) -> Separable | None:
+    """Return the resampling to a box of `target`, or None if the grids' axes are not parallel.
 
-
-def _parallel_indices(
-    source: Geometry, target: Geometry, box: Box
-) -> tuple[list[Array], list[int]] | None:
-    """Return the indices to sample along each source axis, and each target axis's source axis.
-
-    Returns None if the two grids' axes are not parallel.
+    The values are turned to run as the target does. So the sums, and their rounding, are the same
+    in whichever order a scan is stored. In bfloat16 a network would magnify any difference.
     """
     sizes = box_shape(box)
     # The source indices met on a walk along each of the target's axes.
@@ -69,13 +68,20 @@ def _parallel_indices(
         walks.append(source.to_index(target.to_patient(target_index)))
     # (target axis, source axis): whether a walk along the one moves along the other.
     moves = np.array([np.ptp(walk, axis=0) > 0.02 for walk in walks])
-    axes_are_parallel = (moves.sum(0) == 1).all() and (moves.sum(1) == 1).all()
-    if not axes_are_parallel:
+    if (moves.sum(0) != 1).any() or (moves.sum(1) != 1).any():
         return None
-    indices = []
-    for source_axis, target_axis in enumerate(moves.argmax(0)):
-        indices.append(walks[target_axis][: sizes[target_axis], source_axis])
-    return indices, moves.argmax(1).tolist()
+    source_axes, blur_zyx_mm = moves.argmax(1), _along_axes(blur_mm, source)
+    values = values.transpose(source_axes)
+    matrices, outside = [], []
+    for axis, source_axis in enumerate(source_axes):
+        walk = walks[axis][:, source_axis]
+        index = walk[: sizes[axis]]
+        matrix = _weights(index, source.axes_mm[source_axis], blur_zyx_mm[source_axis])
+        if walk[1] < walk[0]:
+            values, matrix = np.flip(values, axis), matrix[:, ::-1]
+        matrices.append(matrix)
+        outside.append(_outside(index, values.shape[axis]))
+    return Separable(values, matrices, outside)
 
 
 def resample_upright(
@@ -86,15 +92,8 @@ def resample_upright(
     return Volume(resample(volume.hu, volume.geometry, grid, fill=AIR_HU, blur_mm=blur_mm), grid)
 
 
-def _separable(
-    values: Array, source: Geometry, indices: list[Array], blur_zyx_mm: Array, fill: float
-) -> Array:
-    """Resample with one matrix per axis: three matrix products, however uneven the slices."""
-    matrices = map(_weights, indices, source.axes_mm, blur_zyx_mm)
-    result = apply_matrices(values, list(map(BandedMatrix, matrices)))
-    for axis, index in enumerate(indices):
-        np.moveaxis(result, axis, 0)[_outside(index, source.shape_zyx[axis])] = fill
-    return result
+def _along_axes(blur_mm: ArrayLike, grid: Geometry) -> Array:
+    return np.broadcast_to(blur_mm, 3)[np.abs(grid.directions).argmax(1)]
 
 
 def _weights(index: Array, axis_mm: Array, blur_mm: float) -> Array:
@@ -126,7 +125,8 @@ def _oblique(
     counts = np.ceil(last / strides).astype(int) + 1
     thinned = [np.linspace(0, end, count) for end, count in zip(last, counts, strict=True)]
     if blur_zyx_mm.any():
-        values = _separable(values, source, thinned, blur_zyx_mm, fill)
+        matrices = list(map(_weights, thinned, source.axes_mm, blur_zyx_mm))
+        values = Separable(values, matrices, []).apply(fill)
     elif values.dtype == bool:
         values = values.view(np.uint8)
     result = np.empty(box_shape(box), np.float32)

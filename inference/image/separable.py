@@ -44,7 +44,9 @@ def apply_matrices(values: Array, weights: Sequence[BandedMatrix]) -> Array:
     planes = np.empty((len(values), y.size, x.size), np.float32)
 
     def within_slices(part: slice) -> None:
-        x.apply_to_columns(y.apply_to_rows(values[part].astype(np.float32)), planes[part])
+        x.apply_to_columns(
+            y.apply_to_rows(values[part].astype(np.float32, order="C")), planes[part]
+        )
 
     def between_slices(block: tuple[slice, slice, Array]) -> None:
         rows, band, matrix = block

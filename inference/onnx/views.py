@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from inference.image.geometry import Geometry, Volume
-from inference.image.resample import AIR_HU, axis_matrices, resample
+from inference.image.resample import AIR_HU, as_separable, resample
 from inference.image.separable import used_inputs
 from inference.model.device import Device
 from inference.onnx.sessions import DeviceArray, operation, to_device
@@ -36,21 +36,22 @@ _copies: WeakKeyDictionary[Volume, dict[Device, DeviceArray]] = WeakKeyDictionar
 
 
 def view_on(device: Device, volume: Volume, grid: Geometry, blur_mm: ArrayLike) -> DeviceArray:
-    """Return what `resample` makes of a CT, with air beyond it, in the memory of `device`."""
-    found = axis_matrices(volume.geometry, grid, blur_mm)
-    if found is None:
-        # A tilted scan, or one that is stored in sagittal or coronal slices.
+    """Return a CT on an upright grid, with air beyond the scan, in the memory of `device`."""
+    separable = as_separable(volume.hu, volume.geometry, grid, grid.whole, blur_mm)
+    if separable is None:
+        # A tilted scan.
         hu = resample(volume.hu, volume.geometry, grid, fill=AIR_HU, blur_mm=blur_mm)
         return to_device(hu, device)
-    matrices, scanned = found
+    hu, matrices = separable.values, separable.matrices
     used = list(map(used_inputs, matrices))
     starts, stops = np.array([(side.start, side.stop) for side in used]).T
     weights = [matrix[:, side] for matrix, side in zip(matrices, used, strict=True)]
-    is_int16 = volume.hu.dtype == np.int16
+    z, y, x = separable.outside
+    scanned = ~z[:, None, None] & ~(y[:, None] | x)
+    is_int16 = hu.dtype == np.int16
     copies = _copies.setdefault(volume, {})
     if device not in copies:
-        hu = volume.hu if is_int16 else volume.hu.astype(np.float32, copy=False)
-        copies[device] = to_device(hu, device)
+        copies[device] = to_device(hu if is_int16 else hu.astype(np.float32, copy=False), device)
     graph = operation(_RESAMPLE.replace("CT_TYPE", "int16" if is_int16 else "float"), device)
     air = np.array([AIR_HU], np.float32)
     return graph.run(copies[device], starts, stops, *weights, scanned, air)[0]

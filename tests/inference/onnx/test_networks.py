@@ -7,8 +7,10 @@ from pathlib import Path
 import onnxruntime
 import pytest
 
+from dicomnode.qa.commissioning.positions import stored_as
 from dicomnode.qa.device_check import compare_with_cpu
 from inference.errors import Code, Refusal
+from inference.image.gridded_masks import GriddedMasks
 from inference.image.mask import dice
 from inference.model.device import Device
 from inference.model.manifest import STARTER_MODEL, read_graph, read_manifest
@@ -28,6 +30,15 @@ def test_the_fastest_precision_draws_a_real_ct_as_full_precision_does(engine, da
     for name, mask in full.items():
         least = 0.99 if mask.volume_ml(volume.geometry) > 5 else 0.9
         assert dice(mask, fast[name]) >= least, name
+
+
+def test_a_real_ct_gives_the_very_same_organs_however_it_is_stored(engine, data):
+    volume, _ = read(data / "same-patient/planning_ct")
+    first, turned = (stored_as(volume, position) for position in ("HFS", "FFDR"))
+    expected = engine.segment(first).masks
+    masks = GriddedMasks(turned.geometry, engine.segment(turned).masks).on(first.geometry)
+    del expected["Body"]
+    assert min(dice(mask, masks[name]) for name, mask in expected.items()) > 0.9999
 
 
 def test_half_precision_draws_what_full_precision_does(head):
