@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 
 from pydicom import Dataset, FileMetaDataset, uid
 from pynetdicom import evt
+from pynetdicom.sop_class import Verification
 
 from dicomnode.network.pynetdicom_patches import new_application_entity, tune_connection
 from dicomnode.network.query_retrieve import FIND, GET, GET_CLASSES, MOVE
@@ -141,7 +142,7 @@ class ScriptedArchive:
 
     def __enter__(self):
         self._entity = new_application_entity("ARCHIVE", PATIENCE_S)
-        for service in self.services:
+        for service in Verification, *self.services:
             self._entity.add_supported_context(service)
         for sop_class in GET_CLASSES:
             self._entity.add_supported_context(sop_class, scu_role=False, scp_role=True)
