@@ -124,10 +124,7 @@ class Receiver:
             try:
                 file = upload.finish()
                 identity = self._identities[origin.name].read(file.path)
-                is_fetched = request is not None and divert_if_fetched(
-                    self.config, origin, request, identity.uid, file
-                )
-                if not is_fetched:
+                if not (request and self._divert(transfer, request, identity.uid, file)):
                     self._store(transfer, origin, identity, file)
             except NotStored:
                 # The fetch reports its own failures. They are no trouble of the node's.
@@ -186,6 +183,14 @@ class Receiver:
                 key = transfer.origin, uid
                 if arrival.follows_another and key not in self._lingering:
                     self._lingering[key] = transfer.arrivals.pop(uid)
+
+    def _divert(
+        self, transfer: _Transfer, request: StoreRequest, series_uid: str, file: IncomingFile
+    ) -> bool:
+        """Hand a fetched instance over. A claim takes no series that is already on its way in."""
+        if series_uid in transfer.arrivals and not request.names_fetch:
+            return False
+        return divert_if_fetched(self.config, transfer.origin, request, series_uid, file)
 
     def _store(
         self, transfer: _Transfer, origin: Origin, identity: SeriesIdentity, file: IncomingFile

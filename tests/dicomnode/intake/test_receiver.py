@@ -6,6 +6,7 @@ import pytest
 from dicomnode.intake.fetched import StoreRequest
 from dicomnode.rules.completeness import ArrivalEnd
 from dicomnode.store import arrivals
+from dicomnode.store.fetch_inbox import FetchInbox
 from tests.rig.jobs import DirectNode
 from tests.rig.toy import toy_ct
 
@@ -15,13 +16,19 @@ def node(tmp_path, toy):
     return DirectNode(tmp_path, toy)
 
 
+def store(node, association, one):
+    one.save_as(file := io.BytesIO(), enforce_file_format=True)
+    origin, request = (
+        arrivals.Origin("CT", called="DICOMNODE"),
+        StoreRequest(one.SOPInstanceUID, False),
+    )
+    with node.receiver.receiving(association, origin, request) as upload:
+        upload.write(file.getvalue())
+
+
 def send_one_by_one(node, slices, ending=ArrivalEnd.RELEASED):
-    origin = arrivals.Origin("CT", called="DICOMNODE")
     for one in slices:
-        one.save_as(file := io.BytesIO(), enforce_file_format=True)
-        request, association = StoreRequest(one.SOPInstanceUID, False), object()
-        with node.receiver.receiving(association, origin, request) as upload:
-            upload.write(file.getvalue())
+        store(node, association := object(), one)
         node.receiver.end(association, ending)
 
 
@@ -59,3 +66,12 @@ def test_a_file_has_the_hash_of_all_its_parts_whenever_they_were_hashed(node, pa
         file.write(part)
     assert file.digest == hashlib.sha256(b"".join(content)).hexdigest()[:32]
     file.close()
+
+
+def test_a_fetch_takes_no_slice_of_a_series_that_is_already_arriving(node):
+    inbox = FetchInbox(node.data_dir)
+    inbox.prepare()
+    for one in toy_ct()[:2]:
+        store(node, "association", one)
+        inbox.expect(one.SeriesInstanceUID, claim=True)
+    assert node.receiver.spool.count(1) == 2
