@@ -41,6 +41,9 @@ from inference.pipeline.model import Model
 _Item = TypeVar("_Item")
 # Restarts count too. Without a limit, one that runs out of memory would end the sidecar for ever.
 MAX_ATTEMPTS = 10
+# Training stores each scan as it is and blurred, and its labels.
+_COPIES_OF_A_SCAN = 1.5
+_TAUGHT = "taught"
 
 log = structlog.get_logger()
 
@@ -55,6 +58,10 @@ class _NotOffered(Exception):
     def __init__(self, reason: str, comparisons: Sequence[OrganComparison] = ()) -> None:
         super().__init__(reason)
         self.comparisons = tuple(comparisons)
+
+
+class _NoRoom(Exception):
+    """The prepared cases would take disk space that the node needs. The message says how much."""
 
 
 class _PausingDisplay(ProgressDisplay):
@@ -140,11 +147,14 @@ class Learner:
         log.info("learning", candidate=number, attempt=attempt.candidate.attempts)
         try:
             if attempt.candidate.attempts > MAX_ATTEMPTS:
-                attempt.end(CandidateState.FAILED, f"It was broken off {MAX_ATTEMPTS} times.")
+                reason = f"It was broken off {MAX_ATTEMPTS} times. See the sidecar's log."
+                attempt.end(CandidateState.FAILED, reason)
             else:
                 attempt.train_and_offer()
         except _NotOffered as verdict:
             attempt.end(CandidateState.NOT_OFFERED, str(verdict), verdict.comparisons)
+        except _NoRoom as shortage:
+            attempt.end(CandidateState.FAILED, str(shortage))
         except Refusal as refusal:
             # Its sentence may name a patient's files or ROIs.
             log.error("learning-broke-off", candidate=number, code=refusal.code)
@@ -181,7 +191,7 @@ class _Attempt:
 
     def train_and_offer(self) -> None:
         """Train, compare and commission the candidate. Raise _NotOffered unless it wins."""
-        serving = Model(self.serving_folder, self.config.node.device)
+        serving = Model(self.serving_folder, self.config.node.device.or_cpu)
         if not branches.can_take_branches(serving.manifest):
             raise _NotOffered("Only the starter, or a model of the default recipe, can be taught.")
         reader = SignedCaseReader(self.config, self.queue.database, serving)
@@ -199,6 +209,7 @@ class _Attempt:
         settings = ScoringSettings(
             NameMap().including(organs), tolerance_mm=self.config.monitoring.tolerance_mm
         )
+        self._check_room(training)
         cases = self._write_cases(training, scoring, organs)
         taught = self._train(cases / "training", settings.names)
         comparisons = self._compare(serving, taught, cases, settings)
@@ -220,9 +231,19 @@ class _Attempt:
             ended = self.candidate.model_copy(update={"comparisons": tuple(comparisons)})
             self.candidates.end(connection, ended, state, reason)
             if state is CandidateState.FAILED:
-                text = f"Candidate {number} failed. {reason} See the sidecar's log."
+                text = f"Candidate {number} failed. {reason}"
                 notices.add(connection, "candidate failed", text)
         log.info("learned", candidate=number, state=state)
+
+    def _check_room(self, training: Sequence[SignedCase]) -> None:
+        """Training must never make the node refuse a scan, or retention delete one."""
+        # A kill may have left them.
+        shutil.rmtree(self.work / _TAUGHT / run.WORK_FOLDER / "cases", ignore_errors=True)
+        config = self.config
+        kept_bytes = max(2 * config.limits.reserve_mb * 1e6, (config.retention.free_gb or 0) * 1e9)
+        needed_bytes = kept_bytes + _COPIES_OF_A_SCAN * sum(case.scan_bytes for case in training)
+        if Spool(config.node.data_dir).free_bytes() < needed_bytes:
+            raise _NoRoom(f"It needs {needed_bytes / 1e9:.1f} GB free in the data folder.")
 
     def _write_cases(
         self, training: Sequence[SignedCase], scoring: Sequence[SignedCase], organs: Collection[str]
@@ -239,12 +260,12 @@ class _Attempt:
     def _train(self, cases: Path, names: NameMap) -> Path:
         request = run.TrainingRequest(
             sources=CaseSources([cases], names=names),
-            output=self.work / "taught",
+            output=self.work / _TAUGHT,
             name=f"learned-{self.candidate.number}",
             parent=self.serving_folder,
             # The clock would count the pauses.
             steps=self.config.learning.steps,
-            device=self.config.node.device,
+            device=self.config.node.device.or_cpu,
         )
         try:
             run.train(request, _PausingDisplay(self.pause))
@@ -304,7 +325,7 @@ class _Attempt:
         request = CommissioningRequest(
             cases=cases,
             models=[model],
-            device=self.config.node.device,
+            device=self.config.node.device.or_cpu,
             settings=settings,
             names_file=None,
             steps=None,

@@ -328,6 +328,13 @@ def test_a_candidate_that_keeps_breaking_off_fails_with_a_notice(signed, tmp_pat
     assert [notice.kind for notice in node.notices()] == ["candidate failed"]
 
 
+def test_training_does_not_take_the_disk_space_that_the_node_keeps_free(signed, tmp_path):
+    node = copy_of(signed, tmp_path)
+    node.path.write_text(node.path.read_text() + "[retention]\nfree_gb = 1e6\n")
+    learn(node)
+    assert states(node) == ["failed"] and "GB free" in node.notices()[0].text
+
+
 def test_nothing_is_learned_unless_it_is_switched_on(signed, tmp_path):
     node = copy_of(signed, tmp_path)
     node.path.write_text(node.path.read_text().replace("enabled = true", ""))

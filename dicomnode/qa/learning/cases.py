@@ -49,6 +49,7 @@ class SignedCase:
     series_id: int
     patient: str
     scan: str
+    scan_bytes: int
     file: Path
     edited: Mapping[str, int]
     unedited: Mapping[str, int]
@@ -113,7 +114,9 @@ class SignedCaseReader:
                 edited[organ] = roi.number
         scan = hashlib.sha256(volume.hu.tobytes()).hexdigest()[:16]
         file = spool.submission(row.series_id, row.file)
-        return SignedCase(number, ct.id, ct.patient_id, scan, file, edited, unedited)
+        return SignedCase(
+            number, ct.id, ct.patient_id, scan, volume.hu.nbytes, file, edited, unedited
+        )
 
     def _drafts(
         self, sent: Sequence[Sequence[Roi]], names: NameMap, volume: Volume
