@@ -40,7 +40,7 @@ from inference.pipeline.model import Model
 
 BASE_STEPS = 2800
 PEERS = "from-scratch", "nnunet"
-# The peers learn both organs at once, in ten times the time of our two short runs together.
+# The peers learn both organs in one run, which is this many times as long as a short one of ours.
 PEER_FACTOR = 10
 ORGAN_OF = {"parotids": "Parotid", "spine": SPINE}
 
@@ -84,7 +84,7 @@ def run(
 
     peers = {}
     for name in filter(is_wanted, PEERS):
-        peers[name] = _peer(name, openkbp, work, PEER_FACTOR * short_minutes * len(short))
+        peers[name] = _peer(name, openkbp, work, PEER_FACTOR * short_minutes)
     rows = []
     for lesson in short + full:
         if is_wanted(lesson.name):
