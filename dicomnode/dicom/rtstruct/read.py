@@ -89,7 +89,7 @@ class _Drawing:
 def read_structure_set(path: Path, *, contours: bool = True) -> StructureSet:
     """Read an RT Structure Set, or refuse a file that is none or is damaged.
 
-    Without `contours` it takes a tenth of the time, and every ROI is empty.
+    Without `contours` it is much quicker, and every ROI is empty.
     """
     with refusing_damage(path):
         dataset = read_dataset(path)
