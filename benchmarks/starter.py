@@ -1,6 +1,6 @@
 """The starter's Dice against people's contours, and how far altered scans mislead it.
 
-python -m benchmarks.starter OPENKBP UNPACKED_TEST_DATA [--model FOLDER]
+python -m benchmarks.starter OPENKBP UNPACKED_TEST_DATA [--model FOLDER] [--device DEVICE]
 """
 
 from collections import defaultdict
@@ -108,8 +108,8 @@ def show_robustness(model, data):
         print(title, [round(float(value), 2) for value in values])
 
 
-def main(openkbp: Path, data: Path, model: Path = STARTER_MODEL):
-    loaded = Model(model, Device.AUTO)
+def main(openkbp: Path, data: Path, model: Path = STARTER_MODEL, device: Device = Device.AUTO):
+    loaded = Model(model, device)
     show_accuracy(loaded, openkbp, data)
     show_robustness(loaded, data)
 
