@@ -15,7 +15,7 @@ import time
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 from typing import Annotated, NamedTuple
 from unittest.mock import patch
 
@@ -100,6 +100,21 @@ def run(
     print(
         as_table([dict.fromkeys(columns, "") | row for row in rows], {key: key for key in columns})
     )
+    taught = work / full[0].name
+    if (taught / FILE_NAME).exists():
+        _show_cost_of_branch(taught, min((openkbp / "validation").iterdir()))
+
+
+def _show_cost_of_branch(taught: Path, case: Path) -> None:
+    volume = nifti.read_volume(case / "ct.nii.gz")
+    models = {"starter": Model(STARTER_MODEL, Device.CPU), "taught": Model(taught, Device.CPU)}
+    times_s = defaultdict(list)
+    for name, model in [*models.items()] * 5:
+        started_s = time.process_time()
+        model.segment(volume)
+        times_s[name].append(time.process_time() - started_s)
+    for name, own in times_s.items():
+        print(f"{name}: {median(own):.2f} CPU s to segment {case.name}")
 
 
 def _train(
