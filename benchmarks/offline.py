@@ -13,6 +13,7 @@ from statistics import fmean
 import torch
 
 from benchmarks.timing import Row, seconds
+from dicomnode.cli.console import EXIT_REFUSED
 from dicomnode.offline.archive import find_cases
 from inference.anatomy.names import NameMap
 from inference.anatomy.organs import BODY
@@ -74,7 +75,8 @@ def _training(case: Path, model: Path) -> Row:
             if stepping and torch.cuda.is_available():
                 busy.append(_gpu_percent())
             time.sleep(0.1)
-    if run.returncode:
+    # So short a run may learn nothing, and is then refused after all its work.
+    if run.returncode not in (0, EXIT_REFUSED):
         raise subprocess.CalledProcessError(run.returncode, run.args)
     total_s = time.perf_counter() - start
     notes = []
