@@ -44,7 +44,7 @@ from inference.pipeline.model import Model
 
 WORK_FOLDER = "training"
 TRAINING_MINUTES = 60
-# With reading, export and the check, the command then takes five.
+# With reading, export and the check, a few cases then take under five.
 TEACHING_MINUTES = 4
 PLANNERS = {
     Recipe.DEFAULT: default.plan,
