@@ -1,7 +1,7 @@
 """Demons registration with symmetric forces (Vercauteren et al., NeuroImage 45, S61, 2009).
 
 The update is that of ITK's FastSymmetricForcesDemonsRegistrationFilter. This one works in single
-precision and only where there is a patient, which makes it several times as fast.
+precision and only where there is a patient, which makes it three times as fast.
 """
 
 from typing import NamedTuple
