@@ -70,12 +70,17 @@ class Planes:
         centres = np.arange(count) + _TIE_BREAK * min(step, 1)
         nearest = np.searchsorted((self.z[:-1] + self.z[1:]) / 2, centres)
         offsets = centres - self.z[nearest]
-        between = np.r_[False, self.joined(step, slice_mm), False][np.searchsorted(self.z, centres)]
+        joined = self.joined(step, slice_mm)
+        between = np.r_[False, joined, False][np.searchsorted(self.z, centres)]
         filled = between | ((-step / 2 <= offsets) & (offsets < step / 2))
+        planes = np.where(filled, nearest, -1)
         if not filled.any():
-            # A structure that is thinner than a slice goes to the nearest.
-            filled = (offsets >= -0.5) & (offsets < 0.5)
-        return np.where(filled, nearest, -1)
+            # Each piece is thinner than a slice, and goes to the nearest one.
+            for piece in np.split(np.arange(len(self.z)), np.flatnonzero(~joined) + 1):
+                number = round(self.z[piece].mean())
+                if 0 <= number < count:
+                    planes[number] = piece[len(piece) // 2]
+        return planes
 
 
 def _are_equal(gaps: Array, step: Array | float) -> Array:

@@ -75,7 +75,7 @@ def test_commissioning_scores_what_it_sends_and_a_rerun_sees_it_change(site):
     )
     assert done.exit_code == 0, done.output
     page = report.read_text()
-    assert "<b>1.000</b>mean Dice" in page and "From BS, margin 5 mm" in page
+    assert "<b>1.000</b>Dice, mean over" in page and "From BS, margin 5 mm" in page
     assert "Not tested" not in page
     assert "Nothing has changed" in run("commission", "--rerun", reference, *options).output
     (wider := folder / "wider.toml").write_text(TEMPLATE.replace("= 5", "= 9"))

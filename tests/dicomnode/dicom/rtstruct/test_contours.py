@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.spatial.transform import Rotation
@@ -86,6 +86,7 @@ def stack_of_squares(z_mm, slice_mm):
 
 
 @given(st.floats(0.2, 10), st.floats(0.5, 5), st.floats(10, 20), st.integers(3, 15))
+@example(step_mm=0.5, slice_mm=3, first_mm=10, planes=3)
 def test_evenly_spaced_planes_fill_their_length_on_any_slices(step_mm, slice_mm, first_mm, planes):
     slices = stack_of_squares((first_mm + step_mm * np.arange(planes)).round(2), slice_mm)
     assert (np.diff(slices) == 1).all()
