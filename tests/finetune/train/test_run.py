@@ -126,6 +126,8 @@ def test_the_model_folder_holds_a_scored_model_and_no_patient_data(model):
 @WITH_MODEL
 def test_two_step_densenet_learns(model, tmp_path, monkeypatch):
     monkeypatch.setattr("finetune.train.recipes.two_step._FIELD_ZYX_MM", (240, 160, 160))
+    # Each box gets 40 steps, which are too few to learn both a gland and its absence.
+    monkeypatch.setattr("finetune.train.patches._resect_gland", lambda rng, hu, *_: hu)
     options = ("--spacing-mm", 2.5, "--width", 2, "--learning-rate", 0.02, "--steps", 170)
     manifest = train_recipe(model, tmp_path, "--recipe", "two-step-densenet", *options)
     assert [stage.design.organ_names for stage in manifest.refiners] == [[n] for n in THREE]
