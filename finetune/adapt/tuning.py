@@ -22,9 +22,8 @@ from inference.model.manifest import (
     NetworkDesign,
     NnUnetPart,
     Stage,
-    read_graph,
+    copy_graphs,
     read_manifest,
-    write_graph,
     write_manifest,
 )
 
@@ -132,8 +131,7 @@ class FineTuner:
         return replace_weights(network, self.start, graph, self.output / graph.file)
 
     def _copy(self, graphs: Sequence[Graph]) -> None:
-        for graph in graphs:
-            write_graph(self.output / graph.file, read_graph(self.start, graph))
+        copy_graphs(graphs, self.start, self.output)
 
 
 def _plan(graph: Graph, design: NetworkDesign, patch_zyx: tuple[int, int, int]) -> StagePlan:

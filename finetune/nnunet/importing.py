@@ -18,9 +18,8 @@ from inference.model.manifest import (
     Manifest,
     NnUnetPart,
     TrainingRecord,
-    read_graph,
+    copy_graphs,
     read_manifest,
-    write_graph,
     write_manifest,
 )
 
@@ -84,8 +83,7 @@ def _write_model(
                 Code.INVALID_INPUT,
                 f"{folder} draws {organ}, as does a model before it. Give only one of them.",
             )
-    for graph in starter.locator.graphs:
-        write_graph(output / graph.file, read_graph(STARTER_MODEL, graph))
+    copy_graphs(starter.locator.graphs, STARTER_MODEL, output)
     manifest = Manifest(
         name=name,
         organs=starter.organs,

@@ -22,9 +22,8 @@ from inference.model.manifest import (
     Manifest,
     NetworkDesign,
     Stage,
-    read_graph,
+    copy_graphs,
     read_manifest,
-    write_graph,
     write_manifest,
 )
 
@@ -234,6 +233,5 @@ def _load(folder: Path, stage: Stage) -> UNet:
 
 
 def _copy(folder: Path, stage: Stage, output: Path) -> Stage:
-    for graph in stage.graphs:
-        write_graph(output / graph.file, read_graph(folder, graph))
+    copy_graphs(stage.graphs, folder, output)
     return stage

@@ -12,7 +12,7 @@ from finetune.train.export import load_network
 from finetune.train.plan import Framing, Overrides, Phase, StagePlan, TrainingPlan
 from inference.errors import Code, Refusal
 from inference.model.device import Device
-from inference.model.manifest import Stage, read_graph, write_graph
+from inference.model.manifest import Stage, copy_graphs
 from inference.pipeline.model import Model
 
 # At the full rate a few new cases would wipe out what many old ones taught. A new organ needs it.
@@ -89,8 +89,7 @@ class WarmStart:
     def copy_stage(self, plan: StagePlan, output: Path) -> Stage:
         """Write the parent's network for that job, unchanged."""
         stage = next(stage for stage in self.manifest.refiners if stage.design == plan.design)
-        for graph in stage.graphs:
-            write_graph(output / graph.file, read_graph(self.folder, graph))
+        copy_graphs(stage.graphs, self.folder, output)
         return stage
 
     def start_network(self, plan: StagePlan, fold: int) -> tuple[StagePlan, nn.Module]:

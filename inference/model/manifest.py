@@ -1,6 +1,7 @@
 """`manifest.json`: what a model folder holds, and what the model learned from."""
 
 import hashlib
+from collections.abc import Iterable
 from datetime import date
 from itertools import chain
 from pathlib import Path
@@ -312,3 +313,9 @@ def read_graph(folder: Path, graph: Graph) -> bytes:
         Code.INVALID_MODEL,
         f"{path} is missing or does not match the manifest's hash. Copy the model again.",
     )
+
+
+def copy_graphs(graphs: Iterable[Graph], source: Path, target: Path) -> None:
+    """Copy ONNX files from one model folder to another, and refuse any that is damaged."""
+    for graph in graphs:
+        write_graph(target / graph.file, read_graph(source, graph))

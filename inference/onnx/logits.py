@@ -7,8 +7,8 @@ import numpy as np
 from inference.image.geometry import (
     Array,
     Box,
-    box_shape,
     box_start,
+    box_stop,
     offset_box,
 )
 from inference.onnx.sessions import DeviceArray, operation
@@ -64,7 +64,7 @@ class Logits:
         """Return one channel within a box."""
         box = offset_box(box, self.inner)
         starts = np.array([*box_start(box), channel])
-        stops = starts + np.array([*box_shape(box), 1])
+        stops = np.array([*box_stop(box), channel + 1])
         crop = operation(_CROP, self.values.device)
         part = crop.run(self.values, self._shape, starts, stops)[0].numpy()[..., 0]
         if self.total_weight is None:
