@@ -50,14 +50,18 @@ def lived(toy, tmp_path_factory):
         node.send(cts["undelivered"], "LATE")
         node.send(cts["unforwarded"], called="ONWARD")
         node.reaches(cts["unforwarded"], "refused")
-        node.reaches(cts["signed"], "delivered")
+        # No result or patient's model may be written after the backup.
+        for name in "old", "new", "signed":
+            node.reaches(cts[name], "delivered")
+        node.reaches(cts["held"], "held")
+        node.reaches(cts["undelivered"], "sending")
         masks = masks_of(tps.results_for(cts["signed"])[0], phantom().geometry)
         unapproved = structure_set(cts["signed"], masks, folder, ApprovalStatus="UNAPPROVED")
         cts["set"], cts["plan"] = [unapproved], [plan_for(unapproved)]
         cts["plan"][0].SOPInstanceUID = uid.generate_uid()
         node.send(cts["set"] + cts["plan"], "TPS")
         node.reaches(cts["plan"], "stored")
-        node.until(lambda: list_sign_offs(node.config, "signed"))
+        node.until(lambda: "live" in [one["state"] for one in list_sign_offs(node.config, None)])
         assert "files" in node.command("backup", folder / "backup").stdout
     return node, cts, late
 

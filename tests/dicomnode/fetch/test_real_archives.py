@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import date
 from types import SimpleNamespace
 
@@ -28,6 +29,8 @@ from tests.rig.toy import toy_ct
 
 pytestmark = pytest.mark.xdist_group("fetch")
 
+BIG_BYTES = 500_000
+
 
 @pytest.fixture(scope="module")
 def held(tmp_path_factory):
@@ -38,6 +41,8 @@ def held(tmp_path_factory):
     cases["padded"] = approved_case("P1 ", StudyDate="20200109")
     for issuer in "H1", "H2":
         cases[issuer] = approved_case("X", IssuerOfPatientID=issuer)
+    # At the lowest rate, each of these slices holds a fetch for five seconds.
+    cases["BIG"] = approved_case("BIG", EncapsulatedDocument=bytes(BIG_BYTES))
     for case in cases.values():
         save(case, folder / "small")
     save(ct := toy_ct(PatientID="TOY"), folder / "toy")
@@ -113,20 +118,26 @@ def test_beside_a_node_only_the_clinical_scan_is_its_work(site, held, tmp_path):
 
 
 def _kill_and_resume(node, held, folder):
-    folder.mkdir()
-    (folder / "list.csv").write_text("123\nTOY")
+    inbox, output = FetchInbox(node.data_dir), folder / ".out"
+    assert statuses(fetch(node, output, "123")) == ["fetched"]
+    (folder / "list.csv").write_text("123\nBIG")
     command = [sys.executable, "-m", "dicomnode", "fetch", "--config", node.path]
     command += ["--from", "ARCHIVE", "--patients", folder / "list.csv", "--max-rate", "0.1"]
-    inbox, output = FetchInbox(node.data_dir), folder / ".out"
     with subprocess.Popen([*command, "--output", output]) as process:
-        eventually(lambda: len(list(inbox.root.glob("*/*.dcm"))) > 8 and uids_in(output))
+        eventually(lambda: _has_big_slice(inbox))
         process.send_signal(signal.SIGKILL)
     assert uids_in(output) == uids_of(held.cases["123"])
     inbox.sweep()
     assert not list(inbox.root.glob("*/"))
-    assert [one.new_cases for one in fetch(node, output, "123", "TOY")] == [0, 1]
-    assert uids_in(output) == uids_of(held.cases["123"], held.cases["TOY"])
+    assert [one.new_cases for one in fetch(node, output, "123", "BIG")] == [0, 1]
+    assert uids_in(output) == uids_of(held.cases["123"], held.cases["BIG"])
     assert len(node.status()["series"]) == 1
+
+
+def _has_big_slice(inbox):
+    # A structure set may be moved out of the inbox meanwhile.
+    with suppress(FileNotFoundError):
+        return any(path.stat().st_size > BIG_BYTES for path in inbox.root.glob("*/*.dcm"))
 
 
 def test_an_archive_that_does_not_know_the_node_is_asked_by_c_get(held, tool, tmp_path):
