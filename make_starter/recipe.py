@@ -101,11 +101,11 @@ STEPS = {
 # For a build that starts from the networks of an earlier one.
 FURTHER_STEPS = {
     "teacher": 3_000,
-    "orbit": 8_000,
-    "sella": 3_000,
+    "orbit": 7_000,
+    "sella": 5_000,
     "ear": 4_000,
     "locator": 2_000,
-    "segmenter": 20_000,
+    "segmenter": 12_000,
 }
 PAINTED_SCANS = 600
 

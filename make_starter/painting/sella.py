@@ -18,7 +18,7 @@ _POSTERIOR_ARTERY_MM = [(0, 9, 42), (0, 7, 60), (9, 8, 62), (17, 18, 61)]
 def paint_sella(scan: Canvas, chiasm_mm: Array) -> None:
     canvas = scan.part(*_CORNERS_MM)
     rng, left_mm = canvas.rng, on_the_left(canvas.points_mm)
-    radii_mm = _FOSSA_RADII_MM * rng.lognormal(0, (0.12, 0.14, 0.2))
+    radii_mm = _FOSSA_RADII_MM * rng.lognormal(0.03, (0.14, 0.18, 0.25))
     # A deep fossa reaches further down, not further up.
     sunk_mm = np.array([0, 0, radii_mm[2] - _FOSSA_RADII_MM[2]])
     centre_mm = canvas.near(PITUITARY_MM, (0.4, 0.7, 0.7)) - sunk_mm
