@@ -10,6 +10,7 @@ from inference.image.geometry import Array, Box, Geometry, Volume, box_shape, bo
 from inference.image.separable import BandedMatrix, apply_matrices
 
 AIR_HU = -1000.0
+_LEAST_WEIGHT = 1e-7
 
 
 def resample(
@@ -111,6 +112,8 @@ def _weights(index: Array, axis_mm: Array, blur_mm: float) -> Array:
     wide = np.maximum(blur_mm - distance_mm, 1e-9 * weights) * width_mm[near]
     weights = np.where(blurred, wide, weights) * exists
     weights /= weights.sum(1, keepdims=True)
+    # A weight that only rounding has left would widen the band, and so reorder the sums.
+    weights[weights < _LEAST_WEIGHT] = 0
     matrix = np.zeros((len(index), len(voxels)), np.float32)
     matrix[np.nonzero(exists)[0], near[exists]] = weights[exists]
     return matrix

@@ -6,7 +6,7 @@ from scipy.spatial.transform import Rotation
 
 from inference.image.geometry import Geometry, with_margin
 from inference.image.mask import Mask, dice
-from inference.image.resample import resample
+from inference.image.resample import as_separable, resample
 
 
 def any_grid(seed, turned):
@@ -58,3 +58,16 @@ def test_dice_and_volume_of_two_cubes():
     grid = Geometry.regular([0, 0, 0], 10 * np.eye(3), (9, 9, 9))
     assert Mask.of(second).volume_ml(grid) == pytest.approx(64)
     assert Mask.of(second).faces_reached.tolist() == [[False, True, True], [False] * 3]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_rounding_at_the_edge_of_a_blur_gives_no_voxel_a_weight(seed):
+    """Such a weight would change the order of the sums with the order of the stored slices."""
+    origin_mm = np.random.default_rng(seed).uniform(-300, 300, 3).round(1)
+    source, target = (
+        Geometry.regular(origin_mm, step_mm * np.eye(3)[::-1], (size,) * 3)
+        for step_mm, size in ((1.5, 50), (2.5, 29))
+    )
+    values = np.zeros(source.shape_zyx)
+    for matrix in as_separable(values, source, target, target.whole, 2.5).matrices:
+        assert matrix[matrix > 0].min() > 0.01
