@@ -29,6 +29,7 @@ class Problem(StrEnum):
     TARGET = "is a target carried over by registration: review it"
     THICK_SLICES = "has thick slices"
     TOO_WIDE = "is too wide, and may hold a support"
+    UNEQUAL_SIDES = "is far smaller than on the other side, and may have been removed"
     UNLIKELY_TISSUE = "does not look like this organ, which may have been removed"
     UNLIKELY_VOLUME = "has an unlikely volume"
     UNSURE = "differs much from the signed-off contour"

@@ -8,10 +8,16 @@ from typing import Self
 import numpy as np
 
 from inference.anatomy.findings import ABSENT, Finding, Problem
-from inference.anatomy.organs import MAY_BE_CUT, OPEN_ENDED, catalogue_entry
+from inference.anatomy.organs import (
+    MAY_BE_CUT,
+    OPEN_ENDED,
+    RESECTABLE_GLANDS,
+    catalogue_entry,
+    other_side,
+)
 from inference.checks.scan import STREAKED_SHARE, streaked_share
 from inference.image.components import BY_CORNERS, ConnectedComponents
-from inference.image.geometry import Volume
+from inference.image.geometry import Geometry, Volume
 from inference.image.mask import Mask
 from inference.model.manifest import TypicalOrgan
 
@@ -22,6 +28,8 @@ _OPEN_ENDED_RATIOS = (0.15, 5.0)
 _SAME_PATIENT_RATIOS = (0.4, 2.0)
 # So far beyond its likely range, a contour is of no use as a draft.
 _ABSURD_RATIOS = (1 / 5, 3.0)
+# Of the same gland on the other side. The least among 375 pairs in the starter's training was 0.44.
+_LEAST_SHARE_OF_OTHER_SIDE = 0.4
 _LOOSE_SHARE = 0.02
 PARTLY_SCANNED = "reaches beyond the scan, so its volume and mean dose are those of a part"
 
@@ -70,6 +78,19 @@ def check_organ(name: str, mask: Mask, volume: Volume, limits: OrganLimits) -> l
         *_check_metal(name, mask, volume),
     ]
     return [finding for finding in findings if finding.problem in ABSENT] or findings
+
+
+def check_gland_pairs(masks: Mapping[str, Mask], geometry: Geometry) -> Iterator[Finding]:
+    """Find each gland that is far smaller than the other side's.
+
+    Where a gland was removed, a network may draw a part of a lymph node beside its bed.
+    """
+    for name, mask in masks.items():
+        other = masks.get(other_side(name))
+        if name in RESECTABLE_GLANDS and other and not mask.faces_reached.any():
+            own_ml, other_ml = mask.volume_ml(geometry), other.volume_ml(geometry)
+            if own_ml < _LEAST_SHARE_OF_OTHER_SIDE * other_ml:
+                yield Finding(name, Problem.UNEQUAL_SIDES, f"{_cc(own_ml)} and {_cc(other_ml)} cc")
 
 
 def _check_cut_off(name: str, mask: Mask) -> Iterator[Finding]:

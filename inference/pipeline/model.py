@@ -11,7 +11,7 @@ from inference.anatomy.organs import BODY
 from inference.checks import coverage, layout
 from inference.checks.imported import check_imported
 from inference.checks.layout import OrganLocation
-from inference.checks.organ import OrganLimits, check_organ, without_withheld
+from inference.checks.organ import OrganLimits, check_gland_pairs, check_organ, without_withheld
 from inference.checks.scan import check_slices
 from inference.image.geometry import Array, Geometry, Volume, enclosing_bounds, with_margin
 from inference.image.gridded_masks import GriddedMasks
@@ -119,6 +119,7 @@ class Model:
                 limits = OrganLimits.for_any_patient(name, organs)
                 findings += check_organ(name, mask, volume, limits)
         masks = without_withheld(masks, findings)
+        findings += check_gland_pairs(masks, geometry)
         findings += check_slices(masks.values(), geometry)
         findings += prepared.calibration.findings
 

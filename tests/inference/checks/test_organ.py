@@ -3,7 +3,7 @@ import pytest
 
 from dicomnode.qa.commissioning.positions import stored_as
 from inference.anatomy.findings import WHOLE_SCAN, Finding, Problem
-from inference.checks.organ import OrganLimits, check_organ
+from inference.checks.organ import OrganLimits, check_gland_pairs, check_organ
 from inference.checks.scan import check_slices
 from inference.image.geometry import Geometry, Volume
 from inference.image.mask import Mask
@@ -81,3 +81,19 @@ def test_thick_slices_reach_the_result(engine, head):
     thick = on_grid(head, Geometry.upright(head.geometry.bounds_mm(), (5, 3, 3)))
     found = ModelSet([engine]).segment(stored_as(thick, "FFDR"))
     assert found.findings == (Finding(WHOLE_SCAN, Problem.THICK_SLICES),)
+
+
+@pytest.mark.parametrize(
+    ("kind", "left", "flagged"),
+    [
+        ("Glnd_Submand", (5, 7), ["Glnd_Submand_L"]),
+        ("Glnd_Submand", (5, 8), []),
+        ("Parotid", (5, 14), ["Parotid_R"]),
+        ("Parotid", (0, 7), []),
+        ("Cochlea", (5, 7), []),
+    ],
+)
+def test_a_whole_gland_far_smaller_than_the_other_sides_is_flagged(kind, left, flagged):
+    masks = {f"{kind}_L": cubes(left), f"{kind}_R": cubes((30, 10))}
+    assert [finding.organ for finding in check_gland_pairs(masks, GRID)] == flagged
+    assert not list(check_gland_pairs({f"{kind}_L": cubes(left)}, GRID))
