@@ -82,10 +82,16 @@ def show_accuracy(model, openkbp, data):
         print(f"| {organ} | {' | '.join(cells)} |")
 
 
+def full_resolution_scans(data):
+    for folder in "planning-ct/ct", "same-patient/planning_ct", "same-patient/petct_ct":
+        yield read(data / folder, force=True)[0]
+    for path in sorted(data.glob("more-heads/*/ct.nii")):
+        yield nifti.read_volume(path)
+
+
 def show_robustness(model, data):
     rows = defaultdict(list)
-    for folder in "planning-ct/ct", "same-patient/planning_ct":
-        volume, _ = read(data / folder)
+    for volume in full_resolution_scans(data):
         plain = model.segment(volume).masks
         for bolus in (10, -50, 0), (15, 100, 0), (5, 0, 3):
             covered, where = alterations.with_bolus(volume, plain, *bolus)

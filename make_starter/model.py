@@ -30,7 +30,7 @@ from inference.model.manifest import (
 from inference.pipeline.model import Model
 from make_starter import recipe, teacher
 from make_starter.labels import with_unknown_ends
-from make_starter.networks import MixedSampler, train_network
+from make_starter.networks import MixedSampler, UnderBolus, train_network
 from make_starter.teacher import FINE, SUBMANDIBULAR_GLANDS
 from make_starter.training_data import TrainingData
 
@@ -59,7 +59,19 @@ def train(data: TrainingData, plan: StagePlan) -> tuple[nn.Module, float]:
                 taught = teacher.PLAN.design.organ_names
                 teacher.copy_weights(data.trained_teacher, taught, network, plan.design.organ_names)
         checkpoint = data.store.folder / f"{plan.name}.pt"
-        return network, train_network(network, plan, sampler, data.steps[plan.name], checkpoint)
+        minutes = train_network(network, plan, sampler, data.steps[plan.name], checkpoint)
+        if plan is recipe.SEGMENTER and data.parent:
+            minutes += _finish_under_bolus(data, network, sampler)
+        return network, minutes
+
+
+def _finish_under_bolus(data: TrainingData, network: nn.Module, usual: Sampler) -> float:
+    plan, share = recipe.BOLUS_FINISH, recipe.BOLUS_FINISH_SHARE
+    parotids = PatchSampler(_real_cases(data), plan, ("Parotid_L", "Parotid_R"))
+    covered = UnderBolus(parotids, plan.design.spacing_zyx_mm)
+    sampler = MixedSampler([usual, covered], [1 - share, share])
+    checkpoint = data.store.folder / f"{plan.name}.pt"
+    return train_network(network, plan, sampler, recipe.BOLUS_FINISH_STEPS, checkpoint)
 
 
 def write_model(data: TrainingData, output: Path) -> Manifest:
@@ -74,6 +86,8 @@ def write_model(data: TrainingData, output: Path) -> Manifest:
         graph = export(network, design.window_zyx, output / f"{name}.onnx")
         earlier = data.parent_stage(name)
         steps = data.steps[name] + (earlier.steps if earlier else 0)
+        if plan is recipe.SEGMENTER and earlier:
+            steps += recipe.BOLUS_FINISH_STEPS
         stages[name] = Stage(design=design, graphs=(graph,), steps=steps)
         minutes += own_minutes
     cases = _real_cases(data)

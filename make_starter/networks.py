@@ -9,6 +9,7 @@ import rich.progress
 import torch
 from torch import nn
 
+from finetune.data.accessories import add_tight_bolus
 from finetune.networks import build
 from finetune.progress import Budget, ProgressDisplay
 from finetune.train.loop import fit
@@ -16,7 +17,7 @@ from finetune.train.patches import Patch, Sampler
 from finetune.train.plan import StagePlan
 from finetune.train.run import torch_device
 from inference.model.device import Device
-from inference.model.manifest import Shape
+from inference.model.manifest import Shape, Spacing
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,18 @@ class MixedSampler:
 
     def draw(self, rng: np.random.Generator, shape: Shape) -> Patch:
         return self.samplers[rng.choice(len(self.samplers), p=self.shares)].draw(rng, shape)
+
+
+@dataclass(frozen=True)
+class UnderBolus:
+    """Puts another sampler's patches under the bolus that is hardest to tell from a parotid."""
+
+    sampler: Sampler
+    spacing_zyx_mm: Spacing
+
+    def draw(self, rng: np.random.Generator, shape: Shape) -> Patch:
+        patch = self.sampler.draw(rng, shape)
+        return patch._replace(hu=add_tight_bolus(rng, patch.hu[0], self.spacing_zyx_mm)[None])
 
 
 def new_network(plan: StagePlan) -> nn.Module:

@@ -1,5 +1,7 @@
 """The starter's networks, and how long each is trained."""
 
+from dataclasses import replace
+
 from finetune.train.plan import Framing, Phase, StagePlan, channel_per_organ, channel_per_pair
 from inference.model.manifest import EdgeRule, NetworkDesign, Shape
 from make_starter.teacher import FINE
@@ -57,8 +59,8 @@ ORGANS = sorted(
 # that ships has one output for each, which gives the observers this share.
 TWO_PROTOCOLS = ("Bone_Mandible", "Brainstem", "Parotid_L", "Parotid_R", "SpinalCord")
 OBSERVERS_SHARE = 0.5
-# The teacher's submandibular glands have a median of 7.2 ml, and the observers' have 8.6. Adding
-# this to their logits makes up for most of that.
+# The teacher's submandibular glands have a median of 7.7 ml, and the observers' have 8.6. Adding
+# this to their logits makes up for that.
 LOGIT_OFFSETS = dict.fromkeys(_both("Glnd_Submand"), 1.5)
 
 LOCATOR = StagePlan(
@@ -89,7 +91,21 @@ SEGMENTER = StagePlan(
     phases=(Phase(0.8, (48, 48, 48), 2), Phase(1, (96, 64, 64), 1, fixed_norm=True)),
     negative_share=0.02,
 )
+# The segmenter ends its second round with this. Ordinary training shows it too little bolus of a
+# parotid's own density, and it draws the gland out into that.
+BOLUS_FINISH = replace(
+    SEGMENTER,
+    name="bolus-finish",
+    rate=SEGMENTER.rate / 5,
+    phases=(
+        Phase(0.7, (48, 48, 48), 2, fixed_norm=True),
+        Phase(1, (96, 64, 64), 1, fixed_norm=True),
+    ),
+)
+BOLUS_FINISH_STEPS = 1_400
+BOLUS_FINISH_SHARE = 0.35
 
+# The first round starts from random weights.
 STEPS = {
     "teacher": 10_000,
     "orbit": 14_000,
@@ -98,7 +114,7 @@ STEPS = {
     "locator": 5_000,
     "segmenter": 19_000,
 }
-# For a build that starts from the networks of an earlier one.
+# The second starts from the first round's networks, and makes every label again.
 FURTHER_STEPS = {
     "teacher": 3_000,
     "orbit": 7_000,
@@ -109,7 +125,7 @@ FURTHER_STEPS = {
 }
 PAINTED_SCANS = 600
 
-_BETWEEN_AIR_AND_BONE = ("Glnd_Thyroid", "Lips", *_both("Glnd_Submand", "Parotid"))
+_BETWEEN_AIR_AND_BONE = ("Glnd_Thyroid", "Lips", *_both("Glnd_Lacrimal", "Glnd_Submand", "Parotid"))
 EDGES = {
     "Bone_Mandible": EdgeRule(low_hu=250, grows=True),
     **dict.fromkeys(("Brain", "Brainstem", "SpinalCanal"), EdgeRule(high_hu=350)),

@@ -30,7 +30,7 @@ _TEMPLATE_RANGE_HU = (-1000, 1800)
 class TrainingData:
     """Each step runs when its result is first needed.
 
-    `parent` is the model folder of an earlier build, whose networks this one starts from.
+    `parent` is the model folder of the first round, whose networks the second starts from.
     """
 
     sources: Sources

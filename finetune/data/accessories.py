@@ -20,8 +20,7 @@ _PAROTID_HU = (-70, 20)
 
 def add_bolus(rng: np.random.Generator, hu: Tensor, spacing_zyx_mm: Spacing) -> Tensor:
     """Cover a part of the skin with bolus or a thermoplastic mask, with or without a gap."""
-    air = hu.numpy() < SKIN_HU
-    if air.all():
+    if (hu < SKIN_HU).all():
         return hu
     if rng.random() < 0.8:
         # Bolus that is as dense as a parotid is the hardest to tell from one.
@@ -29,16 +28,33 @@ def add_bolus(rng: np.random.Generator, hu: Tensor, spacing_zyx_mm: Spacing) -> 
         thickness_mm, material_hu = rng.uniform(3, 15), rng.uniform(*range_hu)
     else:
         thickness_mm, material_hu = rng.uniform(1.5, 4), rng.uniform(-500, 200)
-    voxel_mm = float(np.mean(spacing_zyx_mm))
-    distances_mm = ndimage.distance_transform_edt(air, spacing_zyx_mm).astype(np.float32)
-    height_mm = torch.from_numpy(distances_mm) - voxel_mm / 2
     slices, rows, columns = hu.shape
     extent, unevenness = smooth_noise(rng, 2, 3, (slices, rows, columns))
     gap_mm = (rng.uniform(-7, 5) + 2 * unevenness).clamp(min=0)
+    layer = _layer_on_skin(hu, spacing_zyx_mm, thickness_mm, gap_mm)
+    return _fill_air(hu, layer * (8 * extent + 3).clamp(0, 1), material_hu)
+
+
+def add_tight_bolus(rng: np.random.Generator, hu: Tensor, spacing_zyx_mm: Spacing) -> Tensor:
+    """Cover all the skin with thick bolus of a fatty gland's density, with at most a faint seam."""
+    if (hu < SKIN_HU).all():
+        return hu
+    gap_mm = torch.tensor(rng.uniform(-0.15, 0.3)).clamp(min=0)
+    layer = _layer_on_skin(hu, spacing_zyx_mm, rng.uniform(6, 15), gap_mm)
+    return _fill_air(hu, layer, rng.uniform(-80, 10))
+
+
+def _layer_on_skin(
+    hu: Tensor, spacing_zyx_mm: Spacing, thickness_mm: float, gap_mm: Tensor
+) -> Tensor:
+    """Return the share of each voxel that a layer above the skin takes up."""
+    voxel_mm = float(np.mean(spacing_zyx_mm))
+    distances_mm = ndimage.distance_transform_edt(hu.numpy() < SKIN_HU, spacing_zyx_mm)
+    height_mm = torch.from_numpy(distances_mm.astype(np.float32)) - voxel_mm / 2
     cover = ((gap_mm + thickness_mm - height_mm) / voxel_mm + 0.5).clamp(0, 1)
     # Without a gap it also fills the air in the voxels that the skin runs through.
     under = ((gap_mm - height_mm) / voxel_mm + 0.5).clamp(0, 1) * (gap_mm / voxel_mm).clamp(max=1)
-    return _fill_air(hu, (cover - under) * (8 * extent + 3).clamp(0, 1), material_hu)
+    return cover - under
 
 
 def add_tube(rng: np.random.Generator, hu: Tensor, offsets_mm: Tensor) -> Tensor:

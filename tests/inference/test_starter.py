@@ -46,8 +46,11 @@ def test_it_draws_every_organ_of_a_real_scan_without_a_warning(engine, real):
     assert found.findings == ()
 
 
-def test_the_parotids_stay_out_of_bolus(engine, real):
-    volume, plain = real
+@pytest.mark.parametrize("folder", ["planning-ct/ct", "same-patient/planning_ct"])
+def test_the_parotids_stay_out_of_bolus(engine, data, folder):
+    """The second patient's glands are fatty, and as dense as this bolus."""
+    volume, _ = read(data / folder)
+    plain = engine.segment(volume)
     covered, bolus = alterations.with_bolus(volume, plain.masks, 10, -50)
     masks = engine.segment(covered).masks
     for name in "Parotid_L", "Parotid_R":
@@ -69,6 +72,12 @@ def test_glands_that_were_removed_are_left_out_or_flagged_and_no_others(engine, 
     for name in removed:
         volume = alterations.with_organ_replaced_by_fat(volume, plain.masks[name])
     assert {finding.organ for finding in engine.segment(volume).findings} == removed
+
+
+def test_a_lymph_node_beside_a_removed_gland_does_not_pass_for_it(engine, real):
+    volume, plain = real
+    volume = alterations.with_organ_replaced_by_fat(volume, plain.masks["Glnd_Submand_R"])
+    assert {finding.organ for finding in engine.segment(volume).findings} == {"Glnd_Submand_R"}
 
 
 def test_a_scan_that_ends_below_the_eyes_lacks_them_without_a_warning(engine, real):

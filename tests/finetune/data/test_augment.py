@@ -20,6 +20,13 @@ def test_bolus_and_tubes_take_the_place_of_air_and_leave_the_patient_alone(seed)
     assert covered.max() <= 200 and (covered[:, :3] == -1000).all()
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_tight_bolus_lies_on_all_the_skin_with_no_air_beneath(seed):
+    covered = accessories.add_tight_bolus(np.random.default_rng(seed), SLAB_HU, SPACING_MM)
+    assert torch.equal(covered[:, 30:], SLAB_HU[:, 30:]) and (covered[:, :13] == -1000).all()
+    assert covered[:, 25:30].min() > -400 and covered[:, :30].max() <= 10
+
+
 def test_bolus_comes_thin_and_thick_and_with_and_without_a_gap():
     thicknesses_mm, gaps = [], []
     for seed in range(30):
