@@ -33,6 +33,7 @@ def _refiner(
         phases=(Phase(0.8, window_zyx, batch), Phase(1, window_zyx, batch, fixed_norm=True)),
         framing=Framing.CENTRED,
         coarsened=True,
+        streaked=True,
     )
 
 
@@ -77,6 +78,7 @@ LOCATOR = StagePlan(
     framing=Framing.LANDMARKS,
     negative_share=0.2,
     resected_share=0,
+    streaked=True,
 )
 SEGMENTER = StagePlan(
     name="segmenter",
@@ -90,6 +92,7 @@ SEGMENTER = StagePlan(
     ),
     phases=(Phase(0.8, (48, 48, 48), 2), Phase(1, (96, 64, 64), 1, fixed_norm=True)),
     negative_share=0.02,
+    streaked=True,
 )
 # The segmenter ends its second round with this. Ordinary training shows it too little bolus of a
 # parotid's own density, and it draws the gland out into that.

@@ -146,4 +146,5 @@ def _plan(graph: Graph, design: NetworkDesign, patch_zyx: tuple[int, int, int]) 
         # The general model is the one that notices a resection.
         resected_share=0,
         mirrored=False,
+        streaked=True,
     )

@@ -110,16 +110,16 @@ def vary_scanner(rng: np.random.Generator, hu: Tensor) -> Tensor:
     hu = hu * rng.normal(1, 0.05) + rng.normal(0, 10 if rng.random() < 0.85 else 35)
     if rng.random() < 0.25:
         hu += torch.from_numpy(rng.standard_normal(hu.shape, np.float32)) * rng.uniform(0, 20)
-    if rng.random() < 0.12:
-        hu += _streaks(rng, _shape(hu)) * rng.uniform(5, 35)
     return hu
 
 
-def _streaks(rng: np.random.Generator, shape: Shape) -> Tensor:
-    """Noise that runs from left to right, as it does between the shoulders at a low dose."""
+def add_streaks(rng: np.random.Generator, hu: Tensor) -> Tensor:
+    """Add noise that runs from left to right, as it does between the shoulders at a low dose."""
+    shape = _shape(hu)
     knots = shape[0], shape[1], rng.integers(2, 9)
     coarse = torch.from_numpy(rng.standard_normal((1, 1, *knots), np.float32))
-    return functional.interpolate(coarse, shape, mode="trilinear", align_corners=True)[0, 0]
+    streaks = functional.interpolate(coarse, shape, mode="trilinear", align_corners=True)[0, 0]
+    return hu + streaks * rng.uniform(5, 35)
 
 
 def _mean_of_neighbours(values: Tensor) -> Tensor:

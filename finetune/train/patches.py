@@ -22,6 +22,7 @@ _ANYWHERE_SHARE = 0.12
 _BOLUS_SHARE = 0.35
 _TUBE_SHARE = 0.15
 _COUCH_SHARE = 0.3
+_STREAKED_SHARE = 0.12
 _OFF_CENTRE_MM = 4.0
 _LANDMARK_VOXELS, _LANDMARK_RADIUS_VOXELS = 5.5, 1.4
 _REDRAWN_VOXELS, _REDRAWN_RADIUS_VOXELS = 20, 1.8
@@ -121,7 +122,10 @@ class PatchSampler:
             hu = accessories.add_couch(rng, hu, offsets_mm)
         if self._plan.coarsened:
             hu = augment.coarsen(rng, hu, spacing_zyx_mm)
-        return augment.vary_scanner(rng, hu)
+        hu = augment.vary_scanner(rng, hu)
+        if self._plan.streaked and rng.random() < _STREAKED_SHARE:
+            hu = augment.add_streaks(rng, hu)
+        return hu
 
     def _choose(self, rng: np.random.Generator, extent_mm: Array) -> tuple[PreparedCase, Array]:
         name, cases = self._cases_by_organ[rng.integers(len(self._cases_by_organ))]

@@ -82,7 +82,7 @@ class StagePlan:
 
     With `coarsened`, patches of sharp scans are shown as scanners with larger voxels would show
     them. A refiner redraws the organs in `redrawn`, so this network learns the smallest of them as
-    balls.
+    balls. With `streaked`, some patches have the streaks of a low dose.
     """
 
     name: str
@@ -97,6 +97,7 @@ class StagePlan:
     resected_share: float = 0.08
     mirrored: bool = True
     coarsened: bool = False
+    streaked: bool = False
     redrawn: frozenset[str] = frozenset()
 
 

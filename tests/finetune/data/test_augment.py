@@ -50,10 +50,7 @@ def test_a_coarser_scanner_moves_nothing(seed):
     assert float(weights.sum()) == pytest.approx(float(ball.sum()), rel=0.15)
 
 
-def test_some_scanners_have_streaks_that_run_from_left_to_right():
-    ratios = []
-    for seed in range(60):
-        hu = augment.vary_scanner(np.random.default_rng(seed), torch.zeros(8, 32, 48))
-        ratios.append(hu.diff(dim=1).std() / (hu.diff(dim=2).std() + 0.01))
-    assert 2 <= sum(ratio > 3 for ratio in ratios) <= 15
-    assert not [ratio for ratio in ratios if 0 < ratio < 0.8]
+@pytest.mark.parametrize("seed", range(10))
+def test_streaks_run_from_left_to_right(seed):
+    hu = augment.add_streaks(np.random.default_rng(seed), torch.zeros(8, 32, 48))
+    assert hu.diff(dim=1).std() > 3 * hu.diff(dim=2).std() > 0
